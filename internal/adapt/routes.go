@@ -1,0 +1,25 @@
+package adapt
+
+import "slices"
+
+// brokenRoutes holds the last few paths that answered 503 and have not worked since.
+type brokenRoutes struct {
+	routes [8]uint64
+	next   uint8
+}
+
+// repeats records a 503, and reports whether the route was known to give them.
+func (b *brokenRoutes) repeats(route uint64) bool {
+	if slices.Contains(b.routes[:], ^route) {
+		return true
+	}
+	b.routes[int(b.next)%len(b.routes)] = ^route // inverted, so that route 0 is not an empty slot
+	b.next++
+	return false
+}
+
+func (b *brokenRoutes) forget(route uint64) {
+	if i := slices.Index(b.routes[:], ^route); i >= 0 {
+		b.routes[i] = 0
+	}
+}

@@ -1,0 +1,46 @@
+package fair
+
+// A List is first in, first out, with removal from anywhere. Unlike
+// container/list it allocates nothing, since its links live in the values.
+type List[V any] struct {
+	front, back *Link[V]
+}
+
+// A Link is a value's place in at most one List.
+type Link[V any] struct {
+	Value      V
+	prev, next *Link[V]
+	list       *List[V]
+}
+
+// Front returns the oldest link, or nil.
+func (l *List[V]) Front() *Link[V] { return l.front }
+
+// PushBack appends a link that holds v.
+func (l *List[V]) PushBack(link *Link[V], v V) {
+	*link = Link[V]{Value: v, prev: l.back, list: l}
+	if l.back == nil {
+		l.front = link
+	} else {
+		l.back.next = link
+	}
+	l.back = link
+}
+
+// Next returns the following link, or nil.
+func (link *Link[V]) Next() *Link[V] { return link.next }
+
+// Remove takes the link out of its list.
+func (link *Link[V]) Remove() {
+	if link.prev == nil {
+		link.list.front = link.next
+	} else {
+		link.prev.next = link.next
+	}
+	if link.next == nil {
+		link.list.back = link.prev
+	} else {
+		link.next.prev = link.prev
+	}
+	*link = Link[V]{}
+}

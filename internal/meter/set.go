@@ -1,0 +1,107 @@
+package meter
+
+import (
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/hostpace/hostpace/internal/minheap"
+)
+
+// A Set enforces many limits at once. The zero value is empty.
+//
+// Limits that differ only in their count form a family, in which the strictest
+// implies the rest, so ten thousand jobs need no more than a few meters.
+type Set struct {
+	live []*family
+	// ended keeps the families that nobody holds until they have rested,
+	// so that a job which starts again gets no fresh burst.
+	ended map[Limit]*family
+}
+
+type family struct {
+	shape   Limit
+	meter   *Meter
+	members minheap.Heap[float64, *Member] // by count
+}
+
+// A Member is one limit's place in a Set.
+type Member struct {
+	Owner  string
+	limit  Limit
+	family *family
+	place  minheap.Item[float64, *Member]
+}
+
+// shape is the limit without its count.
+func (l Limit) shape() Limit {
+	if l.isQuota() {
+		l.burst = 0
+	}
+	l.count = 0
+	return l
+}
+
+// Add puts a limit that binds in force, until it is removed.
+func (s *Set) Add(now time.Duration, l Limit, owner string) *Member {
+	m := &Member{Owner: owner, limit: l, family: s.family(l.shape())}
+	m.place.Value = m
+	m.family.members.Set(&m.place, l.count)
+	m.family.retune(now)
+	return m
+}
+
+// Remove ends a member's limit.
+func (s *Set) Remove(now time.Duration, m *Member) {
+	f := m.family
+	if f.members.Remove(&m.place); f.members.Len() > 0 {
+		f.retune(now)
+		return
+	}
+	s.live = slices.DeleteFunc(s.live, func(other *family) bool { return other == f })
+	if s.ended == nil {
+		s.ended = map[Limit]*family{}
+	}
+	s.ended[f.shape] = f
+}
+
+// All yields the meters in force, each with the owner of its limit.
+func (s *Set) All() iter.Seq2[*Meter, string] {
+	return func(yield func(*Meter, string) bool) {
+		for _, f := range s.live {
+			if !yield(f.meter, f.members.Min().Value.Owner) {
+				return
+			}
+		}
+	}
+}
+
+// Empty reports whether no limit is in force.
+func (s *Set) Empty() bool { return len(s.live) == 0 }
+
+// Tidy forgets ended limits that have rested, and reports whether nothing is left.
+func (s *Set) Tidy(now time.Duration) bool {
+	for shape, f := range s.ended {
+		if f.meter.Rested(now) {
+			delete(s.ended, shape)
+		}
+	}
+	return s.Empty() && len(s.ended) == 0
+}
+
+func (s *Set) family(shape Limit) *family {
+	if i := slices.IndexFunc(s.live, func(f *family) bool { return f.shape == shape }); i >= 0 {
+		return s.live[i]
+	}
+	f := s.ended[shape]
+	if f == nil {
+		f = &family{shape: shape}
+	}
+	delete(s.ended, shape)
+	s.live = append(s.live, f)
+	return f
+}
+
+func (f *family) retune(now time.Duration) {
+	f.meter = f.meter.Retune(now, f.members.Min().Value.limit)
+}

@@ -1,7 +1,8 @@
 // Package backoff says how long to wait before trying again.
 //
 // [Policy] is the arithmetic, for callers that count their own attempts.
-// Neither it nor anything else here sleeps: package retry has the loop.
+// [PerKey] counts them for each item of a work queue. Neither sleeps: package
+// retry has the loop.
 package backoff
 
 import (

@@ -114,7 +114,7 @@ func Median(t *testing.T, s Scenario, n int, client Client) Result {
 	var failed, early int
 	results := make([]Result, n)
 	for i := range results {
-		results[i] = Run(t, s, uint64(i+1), client) //nolint:gosec // i is not negative
+		results[i] = Run(t, s, uint64(i+1), client)
 		failed, early = failed+results[i].Failed, early+results[i].Early
 	}
 	slices.SortFunc(results, func(a, b Result) int { return cmp.Compare(a.Waste(), b.Waste()) })

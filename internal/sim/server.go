@@ -28,7 +28,7 @@ type Server struct {
 // NewServer starts the scenario's server. Its choices depend on the seed alone.
 func NewServer(s Scenario, seed uint64) *Server {
 	s = s.WithDefaults()
-	rng := rand.New(rand.NewPCG(seed, 0)) //nolint:gosec // it has to repeat
+	rng := rand.New(rand.NewPCG(seed, 0))
 	return &Server{
 		scenario: s, start: time.Now(), rng: rng, gate: s.Limit.open(s, rng),
 		result: Result{Capacity: s.Limit.capacity(s), Seconds: make([]Count, windows(s.Duration, time.Second))},

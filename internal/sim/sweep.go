@@ -12,7 +12,7 @@ import (
 // 5,000 requests a second, 1 to 1,000 workers and 1 to 300 ms away. A third
 // have noise, and a quarter have rival clients.
 func Sweep(seed uint64, n int) []Scenario {
-	d := dice{rand.New(rand.NewPCG(seed, 0))} //nolint:gosec // it has to repeat
+	d := dice{rand.New(rand.NewPCG(seed, 0))}
 	scenarios := make([]Scenario, n)
 	for i := range scenarios {
 		s := d.scenario(i)

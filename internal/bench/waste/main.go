@@ -1,0 +1,44 @@
+// Waste scores hostpace, told nothing of the limit, beside three peers.
+// Run it from this folder:
+//
+//	go run . table    the published scenarios, in virtual time
+//	go run . sweep    scenarios drawn at random, in virtual time
+//	go run . nginx    real nginx on loopback, for a minute
+//	go run . chart    rewrites docs/learning.svg
+//
+// It fails if a target is missed. The peers' simulated results are read from
+// the .jsonl files here; delete one to have it made again.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"regexp"
+	"testing"
+)
+
+func main() {
+	flags := flag.NewFlagSet("waste", flag.ExitOnError)
+	only := flags.String("only", "", "run the scenarios whose names match this `regexp`")
+	seed := flags.Uint64("seed", 1, "which sweep to draw")
+	rows := flags.Int("rows", 150, "how many scenarios the sweep draws")
+	_ = flags.Parse(os.Args[1:]) // exits on error
+	match, err := regexp.Compile(*only)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "-only:", err)
+		os.Exit(2)
+	}
+	command := map[string]func(*testing.T){
+		"table": func(t *testing.T) { table(t, match) },
+		"sweep": func(t *testing.T) { sweep(t, match, *seed, *rows) },
+	}[flags.Arg(0)]
+	if command == nil || flags.NArg() > 1 {
+		fmt.Fprintln(os.Stderr, "usage: waste [flags] table|sweep|nginx|chart")
+		flags.PrintDefaults()
+		os.Exit(2)
+	}
+	// Virtual time is to be had only inside a test, so the command runs as one.
+	os.Args = os.Args[:1]
+	testing.Main(regexp.MatchString, []testing.InternalTest{{Name: flags.Arg(0), F: command}}, nil, nil)
+}

@@ -1,0 +1,57 @@
+// Package quota keeps a client within the quotas that one host announces in its
+// response headers.
+//
+// A quota is a gate, not a pace: requests go while more remains than is in
+// flight, and otherwise wait for the reset. The package is a pure state machine.
+// It takes no lock and reads no clock; every now is a duration since one start.
+package quota
+
+import (
+	"slices"
+	"time"
+)
+
+// MaxPolicies is the most policies that a Report should hold.
+const MaxPolicies = 8
+
+// A Key predicts which quotas a request will draw on.
+type Key struct {
+	Account uint64 // digest of the credentials
+	Route   uint64 // digest of the part of the path that selects a resource
+	Apart   bool   // such routes usually have their own quota, so assume no other's
+}
+
+// A Policy is one quota, as one response described it.
+type Policy struct {
+	Name      string // of the policy or resource; may be empty
+	Remaining int64
+	Limit     int64         // zero if not stated
+	Window    time.Duration // zero if not stated
+	Reset     time.Duration // from the response until more is available
+	HasReset  bool
+}
+
+// A Report is what one response said about quotas. The zero Report says nothing.
+type Report struct {
+	Policies []Policy
+}
+
+// IsZero reports whether the response said nothing.
+func (r Report) IsZero() bool { return len(r.Policies) == 0 }
+
+// Exhausted reports whether some quota has nothing left.
+func (r Report) Exhausted() bool {
+	return slices.ContainsFunc(r.Policies, func(p Policy) bool { return p.Remaining == 0 })
+}
+
+// An Outcome is how a request ended.
+type Outcome struct {
+	Status     int // of the response; zero if there was none
+	Refused    bool
+	RetryAfter time.Duration // zero if not stated
+	InFlight   int           // other requests to the host that are still out
+}
+
+// served reports whether the application itself took the request, so that a lack
+// of quota headers means something. A proxy's error page proves nothing.
+func (o Outcome) served() bool { return o.Status != 0 && o.Status < 500 && !o.Refused }

@@ -75,6 +75,12 @@ func StartCouchDB(tb testing.TB, ini ...string) *CouchDB {
 	return c
 }
 
+// AdminURL returns a URL with the administrator's credentials, for CouchDB's
+// own address or a proxy's.
+func (c *CouchDB) AdminURL(addr string) string {
+	return fmt.Sprintf("http://%s:%s@%s", c.User, c.Password, addr)
+}
+
 // ready reports whether CouchDB has made its system databases, which is the
 // last thing it does on starting.
 func (c *CouchDB) ready() bool {

@@ -74,7 +74,7 @@ func TestCouchDBAnswersThroughNginx(t *testing.T) {
 	couch := testserver.StartCouchDB(t)
 	nginx := testserver.StartNginx(t, testserver.NginxConfig{Proxy: couch.URL})
 
-	got, err := get(fmt.Sprintf("http://%s:%s@%s/_all_dbs", couch.User, couch.Password, nginx.Addr))
+	got, err := get(couch.AdminURL(nginx.Addr) + "/_all_dbs")
 	require.NoError(t, err)
 	assert.Contains(t, got.body, `"_users"`)
 }

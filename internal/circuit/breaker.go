@@ -93,7 +93,7 @@ func (b *Breaker) Enter(ctx context.Context, t *Ticket, patience, latest time.Du
 		if until <= now {
 			return &OpenError{RetryAt: b.start.Add(m.nextRound)}
 		}
-		b.line.sleep(ctx, w, until-now, &b.mu)
+		sleep(ctx, w, until-now, &b.mu)
 	}
 	return ctx.Err()
 }

@@ -1,23 +1,31 @@
 package circuit
 
 import (
-	"container/list"
 	"context"
 	"sync"
 	"time"
+
+	"github.com/hostpace/hostpace/internal/fair"
 )
 
-// A line is the callers at an open circuit, in order of arrival. Each element
-// holds the channel that wakes one. The Breaker's mutex guards it.
-type line struct{ waiters list.List }
+// A line is the callers at an open circuit, in order of arrival. The Breaker's
+// mutex guards it.
+type line struct{ waiters fair.List[chan struct{}] }
 
-func (l *line) join() *list.Element { return l.waiters.PushBack(make(chan struct{}, 1)) }
+// A waiter is a place in the line, with the channel that wakes its caller.
+type waiter = fair.Link[chan struct{}]
 
-func (l *line) first(w *list.Element) bool { return l.waiters.Front() == w }
+func (l *line) join() *waiter {
+	w := new(waiter)
+	l.waiters.PushBack(w, make(chan struct{}, 1))
+	return w
+}
+
+func (l *line) first(w *waiter) bool { return l.waiters.Front() == w }
 
 // leave removes w, and lets the next in line see whether it is its turn.
-func (l *line) leave(w *list.Element) {
-	l.waiters.Remove(w)
+func (l *line) leave(w *waiter) {
+	w.Remove()
 	if next := l.waiters.Front(); next != nil {
 		wake(next)
 	}
@@ -29,20 +37,19 @@ func (l *line) wakeAll() {
 	}
 }
 
-func wake(w *list.Element) {
+func wake(w *waiter) {
 	select {
-	case w.Value.(chan struct{}) <- struct{}{}:
+	case w.Value <- struct{}{}:
 	default:
 	}
 }
 
 // sleep releases mu until w is woken, d passes or ctx ends.
-func (l *line) sleep(ctx context.Context, w *list.Element, d time.Duration, mu *sync.Mutex) {
-	woken := w.Value.(chan struct{})
+func sleep(ctx context.Context, w *waiter, d time.Duration, mu *sync.Mutex) {
 	mu.Unlock()
 	defer mu.Lock()
 	select {
-	case <-woken:
+	case <-w.Value:
 	case <-time.After(d):
 	case <-ctx.Done():
 	}

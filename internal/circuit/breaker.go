@@ -39,6 +39,9 @@ type Breaker struct {
 	mu      sync.Mutex
 	machine Machine
 	line    line
+	// undecided says that callers have found the probe due to one ahead of them,
+	// and cannot tell how long to wait until it has been taken.
+	undecided bool
 }
 
 // New returns a closed Breaker whose times count from start, or nil if c.Off.
@@ -81,13 +84,14 @@ func (b *Breaker) Enter(ctx context.Context, t *Ticket, patience, latest time.Du
 		// Probes go to callers in turn, so that one whose request always fails
 		// cannot keep a healthy host's circuit open.
 		if (!m.Open() || b.line.first(w)) && m.Admit(t, now) {
-			if t.Probe() {
+			if b.undecided {
+				b.undecided = false
 				b.line.wakeAll()
 			}
 			return nil
 		}
-		until := Forever // an earlier caller is about to take the probe
-		if m.NextAdmit() > now {
+		until := Forever
+		if b.undecided = m.NextAdmit() <= now; !b.undecided {
 			until = m.WaitUntil(patience, latest)
 		}
 		if until <= now {
@@ -110,7 +114,9 @@ func (b *Breaker) Report(t *Ticket, o Outcome) Change {
 	change := b.machine.Report(t, o, time.Since(b.start))
 	b.generation.Store(b.machine.generation)
 	b.failing.Store(len(b.machine.recent) > 0)
-	if probe {
+	if probe && o == Abandoned {
+		b.line.wakeFirst() // the others' waits have not changed
+	} else if probe {
 		b.line.wakeAll()
 	}
 	return change

@@ -26,8 +26,12 @@ func (l *line) first(w *waiter) bool { return l.waiters.Front() == w }
 // leave removes w, and lets the next in line see whether it is its turn.
 func (l *line) leave(w *waiter) {
 	w.Remove()
-	if next := l.waiters.Front(); next != nil {
-		wake(next)
+	l.wakeFirst()
+}
+
+func (l *line) wakeFirst() {
+	if w := l.waiters.Front(); w != nil {
+		wake(w)
 	}
 }
 

@@ -110,6 +110,7 @@ func (m *Machine) Admit(t *Ticket, now time.Duration) bool {
 		}
 		m.unsent--
 		m.out++
+		m.nextRound = max(m.nextRound, now+m.ProbeTime)
 	}
 	t.generation, t.round = m.generation, m.round
 	return true
@@ -125,7 +126,7 @@ func (m *Machine) beginRound(now time.Duration) {
 	m.round++
 	m.unsent, m.out = m.Probes, 0
 	m.cooldown = m.capped(m.Growth)
-	m.nextRound = Add(now, max(m.ProbeTime, m.jittered()))
+	m.nextRound = Add(now, m.jittered())
 }
 
 // WaitUntil says until when a caller that Admit turned away should wait, if it

@@ -77,7 +77,7 @@ func TestItems(t *testing.T) {
 		time.Sleep(itemDelay - 1)
 		require.NoError(t, p.Push(0, "b", 0))
 		assert.Empty(t, p.Batch())
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.Equal(t, []request{{Source: "b"}}, p.Batch())
 	})
 	bubble(t, "a batch has at most 100", func(t *testing.T) {

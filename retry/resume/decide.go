@@ -37,7 +37,10 @@ type Checkpoint struct{ History, Seq, SnapStart, SnapEnd, PurgeSeen uint64 }
 
 // A Decision is where to continue.
 type Decision struct {
-	// Rollback says that the replica holds changes past Next.Seq.
+	// Rollback says that the replica holds changes past Next.Seq. To undo them
+	// is to put each key they touched back as the source had it at Next.Seq. A
+	// replica that cannot do so goes back to an earlier checkpoint of its own,
+	// at a snapshot's end, and decides again from there.
 	Rollback bool
 	Next     Checkpoint // store it, undo what lies past Next.Seq, and continue from there
 }

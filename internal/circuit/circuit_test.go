@@ -1,0 +1,109 @@
+package circuit
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+// The rules that a user can reach are tested through package retry.
+
+func defaultMachine() *Machine { return &Machine{Settings: Config{}.settings()} }
+
+// reportAll reports one outcome for each of the calls.
+func reportAll(m *Machine, calls []Ticket, o Outcome, now time.Duration) {
+	for i := range calls {
+		m.Report(&calls[i], o, now)
+	}
+}
+
+func TestBare503sOpenOnlyAfterASecondWithoutASuccess(t *testing.T) {
+	m, calls := defaultMachine(), make([]Ticket, 50)
+	reportAll(m, calls, Bare503, 0)
+	m.Report(new(Ticket), Success, 900*time.Millisecond)
+	reportAll(m, calls, Bare503, time.Second)
+	reportAll(m, calls, Bare503, 2*time.Second-1)
+	require.False(t, m.Open())
+	assert.Equal(t, Opened, m.Report(&calls[0], Bare503, 2*time.Second), "by calls that have all failed before")
+}
+
+func TestOneCallOpensItOnlyByFailedDials(t *testing.T) {
+	for outcome, opens := range map[Outcome]bool{Failure: false, Bare503: false, DialFailure: true} {
+		m, call := defaultMachine(), new(Ticket)
+		for second := range 5 {
+			m.Report(call, outcome, time.Duration(second)*time.Second)
+		}
+		assert.Equal(t, opens, m.Open(), "outcome %d", outcome)
+	}
+}
+
+func TestForgettableOnceItsFailuresAreStale(t *testing.T) {
+	m := defaultMachine()
+	assert.True(t, m.Forgettable(0))
+	m.Report(new(Ticket), Failure, 0)
+	assert.False(t, m.Forgettable(time.Minute))
+	assert.True(t, m.Forgettable(time.Minute+1))
+
+	reportAll(m, make([]Ticket, 4), Failure, 0)
+	assert.False(t, m.Forgettable(10*time.Minute))
+	assert.True(t, m.Forgettable(11*time.Minute))
+}
+
+func TestATicketGoesBadWhileItsCallQueues(t *testing.T) {
+	b := New(Config{Failures: 1, Cooldown: 1, MaxCooldown: 1}, time.Now())
+	var queued, probe Ticket
+	require.True(t, b.Good(&queued))
+	require.Equal(t, Opened, b.Report(new(Ticket), Failure))
+	assert.False(t, b.Good(&queued))
+
+	require.NoError(t, b.Enter(t.Context(), &probe, Forever, Forever))
+	assert.True(t, b.Good(&probe))
+	state, _ := b.Status()
+	assert.Equal(t, StateHalfOpen, state)
+
+	require.Equal(t, Closed, b.Report(&probe, Success))
+	assert.True(t, b.Good(&queued))
+	assert.Equal(t, Opened, b.Report(&queued, Failure), "it counts in the new generation")
+}
+
+func TestAClosedBreakerAllocatesNothing(t *testing.T) {
+	b, ctx := New(Config{}, time.Now()), t.Context()
+	assert.Zero(t, testing.AllocsPerRun(10, func() {
+		var ticket Ticket
+		if b.Enter(ctx, &ticket, 0, Forever) == nil {
+			b.Report(&ticket, Success)
+		}
+	}))
+}
+
+func TestProbesGoOneAtATimeAndNeverStop(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var (
+			m         = defaultMachine()
+			now       time.Duration
+			calls     [8]Ticket
+			out       [8]bool
+			probe     *Ticket
+			probeSent time.Duration
+		)
+		for range 200 {
+			now += rapid.SampledFrom([]time.Duration{0, time.Second / 10, 4 * time.Second}).Draw(t, "wait")
+			i, wasOpen := rapid.IntRange(0, 7).Draw(t, "call"), m.Open()
+			if out[i] {
+				outcome := rapid.SampledFrom([]Outcome{DialFailure, Failure, DialFailure, Bare503, Abandoned, Success}).Draw(t, "outcome")
+				change := m.Report(&calls[i], outcome, now)
+				require.Equal(t, wasOpen != m.Open(), change != Unchanged)
+				if out[i] = false; probe == &calls[i] || change == Closed {
+					probe = nil
+				}
+			} else if out[i] = m.Admit(&calls[i], now); out[i] && wasOpen {
+				require.True(t, probe == nil || now-probeSent >= m.ProbeTime)
+				probe, probeSent = &calls[i], now
+			}
+			require.LessOrEqual(t, m.NextAdmit(), now+m.MaxCooldown)
+		}
+	})
+}

@@ -2,9 +2,9 @@ package hostbucket
 
 import (
 	"errors"
+	"math"
 	"net/netip"
 	"net/url"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -36,8 +36,8 @@ func Key(hostOrURL string) (string, error) {
 	if len(hostOrURL) > maxURLLen {
 		return "", badHost("it is longer than 64 KiB")
 	}
-	if isPlainName(hostOrURL) {
-		return nameKey(hostOrURL)
+	if n := plainLen(hostOrURL); n == len(hostOrURL) || hostOrURL[n] == ':' && isPort(hostOrURL[n+1:]) {
+		return nameKey(hostOrURL[:n])
 	}
 	s := strings.TrimSpace(strings.TrimPrefix(hostOrURL, "\ufeff"))
 	s, isURL := cutScheme(s)
@@ -131,7 +131,7 @@ func mayBeCredential(key, authority, rest string) bool {
 func hostPortKey(s string) (string, error) {
 	host := s
 	if i := strings.LastIndexByte(s, ':'); i >= 0 && !strings.HasSuffix(s, "]") {
-		if _, err := strconv.ParseUint(s[i+1:], 10, 16); err != nil && i+1 < len(s) {
+		if port := s[i+1:]; port != "" && !isPort(port) {
 			return "", badHost("the port is not a number from 0 to 65535")
 		}
 		host = s[:i]
@@ -212,13 +212,26 @@ func nameKey(name string) (string, error) {
 	return name, nil
 }
 
-func isPlainName(s string) bool {
+func isPort(s string) bool {
+	port := 0
 	for i := range len(s) {
-		if c := s[i]; (c < 'a' || c > 'z') && !isDigit(c) && c != '.' && c != '-' && c != '_' {
+		if port = 10*port + int(s[i]-'0'); !isDigit(s[i]) || port > math.MaxUint16 {
 			return false
 		}
 	}
-	return true
+	return s != ""
+}
+
+func isPlainName(s string) bool { return plainLen(s) == len(s) }
+
+// plainLen counts the leading bytes of s that a hostname's key may hold.
+func plainLen(s string) int {
+	for i := range len(s) {
+		if c := s[i]; (c < 'a' || c > 'z') && !isDigit(c) && c != '.' && c != '-' && c != '_' {
+			return i
+		}
+	}
+	return len(s)
 }
 
 func isDigit(c byte) bool  { return '0' <= c && c <= '9' }

@@ -125,9 +125,8 @@ func (r *reader) add(f fields) {
 		p.Window = seconds(min(window, MaxWait.Seconds()))
 	}
 	p.Reset, p.HasReset = untilReset(f.reset, r.h, r.now)
-	// A sliding counter can need two windows to drain, and a reset is rounded up.
-	if p.Window > 0 && p.Reset > 2*p.Window+time.Second {
-		p.Reset = p.Window
+	if p.Window > 0 {
+		p.Reset = min(p.Reset, p.Window)
 	}
 
 	i := slices.IndexFunc(r.policies, func(q quota.Policy) bool { return q.Name == p.Name })

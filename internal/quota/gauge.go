@@ -135,10 +135,12 @@ func (g *gauge) observe(now time.Duration, t Ticket, sent uint64, p Policy, o Ou
 	switch {
 	case turnedAway || !bounded:
 		g.earliest = 0
-	case now >= g.earliest:
+	case now < g.earliest:
+		g.earliest, g.unspent = min(g.earliest, r.reset), g.unspent-1
+	case first || fresh && g.higher.remaining == 0: // nothing overtook it, so a count can start here
 		g.earliest, g.unspent = r.reset, r.remaining
 	default:
-		g.earliest, g.unspent = min(g.earliest, r.reset), g.unspent-1
+		g.earliest = 0
 	}
 
 	lowest := r

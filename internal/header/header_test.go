@@ -1,0 +1,256 @@
+package header_test
+
+import (
+	"fmt"
+	"hash/maphash"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hostpace/hostpace/internal/header"
+	"github.com/hostpace/hostpace/internal/quota"
+)
+
+const (
+	sec = time.Second
+	// The server's clock reads 1791151080, an hour ahead of ours.
+	dated = "Date: Sun, 04 Oct 2026 21:58:00 GMT\n"
+)
+
+func ourClock() time.Time { return time.Unix(1791151080-3600, 0) }
+
+func parse(lines string) http.Header {
+	h := http.Header{}
+	for line := range strings.Lines(lines) {
+		name, value, _ := strings.Cut(line, ":")
+		h.Add(strings.TrimSpace(name), strings.TrimSpace(value))
+	}
+	return h
+}
+
+func TestRetryAfter(t *testing.T) {
+	for lines, want := range map[string]time.Duration{
+		"Retry-After: 120":                         120 * sec,
+		"Retry-After: 2.0":                         2 * sec,
+		"Retry-After: 0.25":                        sec / 4,
+		"Retry-After: 0":                           0,
+		`Retry-After: "7"`:                         7 * sec,
+		"Retry-After: 7, 7":                        7 * sec,
+		"Retry-After: 86401":                       header.MaxWait,
+		"Retry-After: " + strings.Repeat("9", 400): header.MaxWait,
+		dated + "Retry-After: Sun, 04 Oct 2026 21:58:30 GMT":  30 * sec,
+		dated + "Retry-After: Sunday, 04-Oct-26 21:58:30 GMT": 30 * sec,
+		dated + "Retry-After: Sun Oct  4 21:58:30 2026":       30 * sec,
+		dated + "Retry-After: Sun, 04 Oct 2026 21:58:30 UTC":  30 * sec,
+		dated + "Retry-After: Sun, 04 Oct 2026 21:00:00 GMT":  0,
+		dated + "Retry-After: Fri, 31 Dec 9999 23:59:59 GMT":  header.MaxWait,
+		"Date: ?\nRetry-After: Sun, 04 Oct 2026 20:58:30 GMT": 30 * sec,
+	} {
+		got, ok := header.RetryAfter(parse(lines), ourClock)
+		assert.True(t, ok, lines)
+		assert.Equal(t, want, got, lines)
+	}
+}
+
+func TestMalformedRetryAfterIsIgnored(t *testing.T) {
+	for _, value := range []string{"", "soon", "-5", "NaN", "Inf", "1e3", "0x10", ".", "1.2.3", "1 2", strings.Repeat("1", 1<<20)} {
+		_, ok := header.RetryAfter(http.Header{"Retry-After": {value}}, ourClock)
+		assert.False(t, ok, "%.20s", value)
+	}
+}
+
+func policy(name string, remaining, limit int64, reset, window time.Duration) quota.Policy {
+	return quota.Policy{Name: name, Remaining: remaining, Limit: limit, Reset: reset, HasReset: true, Window: window}
+}
+
+type example struct {
+	name, lines string
+	want        []quota.Policy
+}
+
+func dialects() []example {
+	type want = []quota.Policy
+	return []example{
+		{"draft 08", `RateLimit: "default";r=50;t=30
+			RateLimit-Policy: "default";q=100;w=60`, want{policy("default", 50, 100, 30*sec, 60*sec)}},
+		{"draft 08, several policies", `RateLimit: "a,;b"; r=1; t=2, hour;r=3;pk=:YQ==:;t=4
+			RateLimit: "slots";r=0, "bytes";r=9;t=1
+			RateLimit-Policy: "hour";q=1000;w=3600, "slots";q=4;qu="concurrent-requests"
+			RateLimit-Policy: "a,;b";q=10;w=5, "bytes";q=99;qu="content-bytes"`,
+			want{policy("a,;b", 1, 10, 2*sec, 5*sec), policy("hour", 3, 1000, 4*sec, time.Hour), policy("bytes", 9, 99, sec, 0)}},
+		{"draft 07", "RateLimit: limit=100, remaining=50, reset=5\nRateLimit-Policy: 10;w=1, 100;w=60",
+			want{policy("", 50, 100, 5*sec, 60*sec)}},
+		{"draft 06", "RateLimit-Limit: 100, 100;w=60\nRateLimit-Remaining: 50\nRateLimit-Reset: 5",
+			want{policy("", 50, 100, 5*sec, 0)}},
+		{"GitHub", dated + "X-RateLimit-Limit: 30\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 1791151140\nX-RateLimit-Resource: search",
+			want{policy("search", 0, 30, 60*sec, 0)}},
+		{"epoch with no Date", "X-RateLimit-Remaining: 1\nX-RateLimit-Reset: 1791147490", want{policy("", 1, 0, 10*sec, 0)}},
+		{"epoch milliseconds", dated + "X-RateLimit-Remaining: 1\nX-RateLimit-Reset: 1791151081500", want{policy("", 1, 0, 3*sec/2, 0)}},
+		{"seconds from now", dated + "X-RateLimit-Remaining: 598.0\nX-RateLimit-Reset: 60", want{policy("", 598, 0, 60*sec, 0)}},
+		{"GitLab", dated + "RateLimit-Limit: 60\nRateLimit-Remaining: 2\nRateLimit-Reset: 1791151100", want{policy("", 2, 60, 20*sec, 0)}},
+		{"Docker Hub", "ratelimit-limit: 100;w=21600\nratelimit-remaining: 76;w=21600", want{{Remaining: 76, Limit: 100, Window: 6 * time.Hour}}},
+		{"Discord", dated + "X-RateLimit-Remaining: 4\nX-RateLimit-Reset: 1791151082.2\nX-RateLimit-Reset-After: 1.5\nX-RateLimit-Bucket: abcd",
+			want{policy("abcd", 4, 0, 3*sec/2, 0)}},
+		{"Okta", dated + "X-Rate-Limit-Limit: 600\nX-Rate-Limit-Remaining: 5\nX-Rate-Limit-Reset: 1791151090", want{policy("", 5, 600, 10*sec, 0)}},
+		{"Atlassian", dated + "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 2026-10-04T22:00Z", want{policy("", 0, 0, 120*sec, 0)}},
+		{"RFC 3339", dated + "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 2026-10-04T23:58:09+02:00", want{policy("", 0, 0, 9*sec, 0)}},
+		{"OpenAI", `x-ratelimit-limit-requests: 60
+			x-ratelimit-remaining-requests: 59
+			x-ratelimit-reset-requests: 6m0s
+			x-ratelimit-remaining-tokens: 1499
+			x-ratelimit-reset-tokens: 20ms`, want{policy("requests", 59, 60, 360*sec, 0), policy("tokens", 1499, 0, sec/50, 0)}},
+	}
+}
+
+func oddities() []example {
+	type want = []quota.Policy
+	return []example{
+		{"no remaining", "X-RateLimit-Limit: 5\nX-RateLimit-Reset: 5\nRateLimit-Policy: a;q=1", nil},
+		{"negative", "X-RateLimit-Remaining: -1\nRateLimit: a;r=-1;t=5", nil},
+		{"not numbers", "X-RateLimit-Remaining: NaN\nRateLimit: \"a;r=0, ;;=,,remaining", nil},
+		{"Okta's concurrency refusal", "X-Rate-Limit-Limit: 0\nX-Rate-Limit-Remaining: 0\nX-Rate-Limit-Reset: 60", nil},
+		{"from a cache", "Age: 30\nRateLimit: a;r=0;t=5", nil},
+		{"too long", "RateLimit: " + strings.Repeat("a;r=0,", 1000), nil},
+		{"huge count", "X-RateLimit-Remaining: " + strings.Repeat("9", 400), want{{Remaining: 1e15}}},
+		{"reset in a year", "RateLimit: a;r=0;t=31536000", want{{Name: "a"}}},
+		{"reset long past", dated + "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 1000000000", want{{}}},
+		{"reset unreadable", "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: soon", want{{}}},
+		{"reset far past the window", "RateLimit: a;r=0;t=9000\nRateLimit-Policy: a;q=5;w=10", want{policy("a", 0, 5, 10*sec, 10*sec)}},
+		{"two dialects disagree", "RateLimit: remaining=9, reset=1\nX-RateLimit-Remaining: 2\nX-RateLimit-Reset: 3", want{policy("", 2, 0, 3*sec, 0)}},
+	}
+}
+
+func TestQuotaReadsEveryDialect(t *testing.T) {
+	for _, e := range dialects() {
+		assert.Equal(t, e.want, header.Quota(parse(e.lines), ourClock).Policies, e.name)
+	}
+}
+
+func TestQuotaIgnoresOrCapsWhatMakesNoSense(t *testing.T) {
+	for _, e := range oddities() {
+		assert.Equal(t, e.want, header.Quota(parse(e.lines), ourClock).Policies, e.name)
+	}
+}
+
+func TestQuotaKeepsTheEmptiestOfTooManyPolicies(t *testing.T) {
+	h := http.Header{}
+	for remaining := 50; remaining >= 0; remaining-- {
+		h.Add("RateLimit", fmt.Sprintf("p%d;r=%[1]d", remaining))
+	}
+	report := header.Quota(h, ourClock)
+	assert.Len(t, report.Policies, quota.MaxPolicies)
+	assert.True(t, report.Exhausted())
+}
+
+func request(t testing.TB, url, lines string) *http.Request {
+	req, err := http.NewRequest(http.MethodGet, url, nil)
+	require.NoError(t, err)
+	req.Header = parse(lines)
+	return req
+}
+
+func TestQuotaKeyTellsAccountsApart(t *testing.T) {
+	seed := maphash.MakeSeed()
+	account := func(url, lines string) uint64 { return header.QuotaKey(seed, request(t, url, lines)).Account }
+
+	seen := map[uint64]bool{account("http://h/", ""): true}
+	for _, secret := range []string{"a", "b"} {
+		for _, digest := range []uint64{
+			account("http://h/", "Authorization: Bearer "+secret),
+			account("http://h/", "PRIVATE-TOKEN: p"+secret),
+			account("http://h/", "Authorization: shared\nX-API-Key: k"+secret),
+			account("http://h/", "Cookie: AuthSession="+secret),
+			account("http://h/?page=2&access_token=q"+secret, ""),
+			account("http://u:"+secret+"@h/", ""),
+		} {
+			assert.False(t, seen[digest])
+			seen[digest] = true
+		}
+	}
+	assert.Equal(t,
+		account("http://h/a?key=1", "Authorization: x\nCookie: a\nIdempotency-Key: 1"),
+		account("http://h/b?key=2", "Authorization: x\nCookie: b\nIdempotency-Key: 2"))
+	assert.NotEqual(t, account("http://h/", "Authorization: x"),
+		header.QuotaKey(maphash.MakeSeed(), request(t, "http://h/", "Authorization: x")).Account, "the digest is salted")
+}
+
+func TestQuotaKeyGroupsPathsByResource(t *testing.T) {
+	seed := maphash.MakeSeed()
+	seen := map[uint64]bool{}
+	for _, group := range []struct {
+		apart bool
+		paths []string
+	}{
+		{false, []string{"", "/", "/api/v3"}},
+		{false, []string{"/repos/a/b", "/repos/search/code", "/api/v3/repos/c/d", "/rest/api/2/repos"}},
+		{false, []string{"/videos/1", "/1.1/videos"}},
+		{true, []string{"/search/issues", "/api/v3/search/users", "/search"}},
+		{true, []string{"/search/code", "/api/v3/search/code"}},
+		{true, []string{"/graphql", "/api/graphql"}},
+	} {
+		want := header.QuotaKey(seed, request(t, "http://h"+group.paths[0], ""))
+		assert.Equal(t, group.apart, want.Apart, group.paths)
+		assert.False(t, seen[want.Route], group.paths)
+		seen[want.Route] = true
+		for _, path := range group.paths {
+			assert.Equal(t, want, header.QuotaKey(seed, request(t, "http://h"+path, "")), path)
+		}
+	}
+}
+
+const plainResponse = dated + "Content-Type: application/json\nContent-Length: 2\nServer: CouchDB\nEtag: 1\nCache-Control: no-cache"
+
+func TestAnOrdinaryExchangeAllocatesNothing(t *testing.T) {
+	seed, h, req := maphash.MakeSeed(), parse(plainResponse), request(t, "http://u:p@h/db/doc?revs=true", "Accept: */*")
+	assert.Zero(t, testing.AllocsPerRun(10, func() {
+		header.Quota(h, ourClock)
+		header.RetryAfter(h, ourClock)
+		header.QuotaKey(seed, req)
+	}))
+}
+
+func BenchmarkQuota(b *testing.B) {
+	for _, e := range []example{{name: "none", lines: plainResponse}, dialects()[0], dialects()[4]} {
+		b.Run(e.name, func(b *testing.B) {
+			h := parse(e.lines)
+			for b.Loop() {
+				header.Quota(h, ourClock)
+			}
+		})
+	}
+}
+
+func BenchmarkQuotaKey(b *testing.B) {
+	seed, req := maphash.MakeSeed(), request(b, "http://h/db/doc?revs=true", "Accept: */*\nAuthorization: Basic dTpw")
+	for b.Loop() {
+		header.QuotaKey(seed, req)
+	}
+}
+
+func FuzzHeaders(f *testing.F) {
+	for _, e := range append(dialects(), oddities()...) {
+		f.Add(e.lines + "\nRetry-After: 1.5")
+	}
+	f.Fuzz(func(t *testing.T, lines string) {
+		h := parse(lines)
+		wait, _ := header.RetryAfter(h, ourClock)
+		waits := []time.Duration{wait}
+		report := header.Quota(h, ourClock)
+		require.LessOrEqual(t, len(report.Policies), quota.MaxPolicies)
+		for _, p := range report.Policies {
+			require.GreaterOrEqual(t, min(p.Remaining, p.Limit), int64(0))
+			waits = append(waits, p.Reset, p.Window)
+		}
+
+		var book quota.Book
+		book.Done(0, quota.Key{}, quota.Ticket{}, report, quota.Outcome{Status: 429, Refused: true, RetryAfter: wait})
+		for _, d := range append(waits, book.ReadyAt(0, quota.Key{})) {
+			require.GreaterOrEqual(t, d, time.Duration(0))
+			require.LessOrEqual(t, d, header.MaxWait+sec)
+		}
+	})
+}

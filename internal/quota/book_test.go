@@ -1,0 +1,309 @@
+package quota
+
+import (
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+const sec = time.Second
+
+func says(name string, remaining int64, reset time.Duration) Report {
+	return Report{[]Policy{{Name: name, Remaining: remaining, Reset: reset, HasReset: true}}}
+}
+
+// A client drives a Book by hand, with one key at a time.
+type client struct {
+	Book
+	now time.Duration
+	key Key
+}
+
+func (c *client) send() Ticket                      { return c.Sent(c.now, c.key) }
+func (c *client) end(t Ticket, r Report, o Outcome) { c.Done(c.now, c.key, t, r, o) }
+func (c *client) answer(t Ticket, r Report)         { c.end(t, r, Outcome{Status: 200}) }
+func (c *client) call(r Report)                     { c.answer(c.send(), r) }
+func (c *client) refuse(r Report, after time.Duration) {
+	c.end(c.send(), r, Outcome{Status: 429, Refused: true, RetryAfter: after})
+}
+func (c *client) wait() time.Duration { return c.waitFor(c.key) }
+func (c *client) waitFor(k Key) time.Duration {
+	return max(c.ReadyAt(c.now, k)-c.now, 0)
+}
+
+// flood sends all that may go now, up to 1000.
+func (c *client) flood() (out []Ticket) {
+	for c.wait() == 0 && len(out) < 1000 {
+		out = append(out, c.send())
+	}
+	return out
+}
+
+func TestRequestsInFlightComeOffWhatRemains(t *testing.T) {
+	var c client
+	c.call(says("", 5, 30*sec))
+	assert.Len(t, c.flood(), 5)
+	assert.Equal(t, 30*sec, c.wait())
+	assert.Zero(t, c.ResetAt(c.now, c.key), "those in flight may yet fail to count")
+}
+
+func TestRequestsFromBeforeTheBookAreCounted(t *testing.T) {
+	var c client
+	c.end(Ticket{}, says("", 5, 30*sec), Outcome{Status: 200, InFlight: 3})
+	assert.Len(t, c.flood(), 2)
+	c.end(Ticket{}, says("", 6, 30*sec), Outcome{Status: 200, InFlight: 4})
+	assert.Len(t, c.flood(), 1, "that one had been counted already")
+}
+
+func TestOnlyALaterRequestRaisesWhatRemains(t *testing.T) {
+	var c client
+	c.call(says("", 9, 30*sec))
+	overtaken := c.send()
+	c.call(says("", 0, 30*sec))
+	c.answer(overtaken, says("", 8, 30*sec))
+	assert.Equal(t, 30*sec, c.ResetAt(c.now, c.key))
+
+	c.now = 30 * sec
+	c.call(says("", 9, 30*sec))
+	assert.Len(t, c.flood(), 9)
+}
+
+func TestTheEarliestResetHoldsUntilItsRefillIsSpent(t *testing.T) {
+	for remaining, want := range map[int64]time.Duration{1: 10 * sec, 2: 10*sec + 900*time.Millisecond} {
+		var c client
+		c.call(says("", 2, 10*sec))
+		c.now = 900 * time.Millisecond
+		for r := remaining; r >= 0; r-- {
+			c.call(says("", r, 10*sec))
+		}
+		assert.Equal(t, want, c.ResetAt(c.now, c.key))
+	}
+}
+
+func TestAfterAResetOneRequestGoesAloneForASecond(t *testing.T) {
+	var c client
+	c.call(says("", 0, 30*sec))
+	c.now = 30 * sec
+	assert.Len(t, c.flood(), 1)
+	assert.Equal(t, sec, c.wait())
+}
+
+func TestAQuotaIsForgottenIfTheProbeIsServedWithoutIt(t *testing.T) {
+	for status, want := range map[int]int{200: 1000, 404: 1000, 502: 1, 0: 1} {
+		var c client
+		c.call(says("", 0, 30*sec))
+		c.now = 30 * sec
+		c.end(c.send(), Report{}, Outcome{Status: status})
+		c.now += sec
+		assert.Len(t, c.flood(), want, status)
+	}
+}
+
+func TestFailedRequestsDoNotUseUpAQuota(t *testing.T) {
+	var c client
+	c.call(says("", 3, time.Hour))
+	for _, ticket := range c.flood() {
+		c.end(ticket, Report{}, Outcome{})
+	}
+	assert.Equal(t, sec, c.wait())
+	c.now += sec
+	c.call(says("", 2, time.Hour))
+	assert.Len(t, c.flood(), 2)
+}
+
+func TestLongPollsAreNotPaidForTwice(t *testing.T) {
+	var c client
+	c.call(says("", 10, time.Hour))
+	for range 4 {
+		c.send()
+	}
+	c.now = 10 * sec
+	c.call(says("", 5, time.Hour))
+	assert.Len(t, c.flood(), 5)
+}
+
+func TestAReadingFromLongAgoIsIgnored(t *testing.T) {
+	var c client
+	slow := c.send()
+	c.now = 40 * sec
+	c.call(says("", 9, 50*sec))
+	c.answer(slow, says("", 0, 30*sec))
+	assert.Len(t, c.flood(), 9)
+}
+
+func TestRetryAfterWinsOverTheReset(t *testing.T) {
+	for _, after := range []time.Duration{5 * sec, 500 * sec} {
+		var c client
+		c.call(says("", 2, 60*sec))
+		other := c.send()
+		c.refuse(says("", 0, 60*sec), after)
+		c.answer(other, says("", 0, 60*sec))
+		assert.Equal(t, after, c.wait())
+		assert.Equal(t, after, c.ResetAt(c.now, c.key))
+		assert.Zero(t, c.waitFor(Key{Account: 2}))
+	}
+}
+
+func TestAnUnknownResetIsProbedAtGrowingGaps(t *testing.T) {
+	var c client
+	empty := Report{[]Policy{{}}}
+	c.call(empty)
+	var gaps []time.Duration
+	for range 8 {
+		assert.Zero(t, c.ResetAt(c.now, c.key))
+		gaps = append(gaps, c.wait()/sec)
+		c.now += c.wait()
+		c.refuse(empty, 0)
+	}
+	assert.Equal(t, []time.Duration{1, 2, 4, 8, 16, 32, 60, 60}, gaps)
+}
+
+func TestOnlyAShortWindowStandsInForAReset(t *testing.T) {
+	for window, want := range map[time.Duration]time.Duration{90 * sec: 90 * sec, 6 * time.Hour: time.Minute} {
+		var c client
+		c.call(Report{[]Policy{{Limit: 100, Window: window}}})
+		assert.Equal(t, want, c.wait())
+		assert.Zero(t, c.ResetAt(c.now, c.key))
+	}
+}
+
+func TestAnEmptyQuotaStopsOnlyTheRoutesThatDrawOnIt(t *testing.T) {
+	repos, users, other, search := Key{Route: 1}, Key{Route: 2}, Key{Route: 3}, Key{Route: 4, Apart: true}
+	for name, tc := range map[string]struct {
+		resource      string
+		seenOn        []Key
+		stopped, free []Key
+	}{
+		"core":                   {"core", []Key{repos}, []Key{repos, users}, []Key{search, {Account: 2, Route: 1}}},
+		"unnamed":                {"", []Key{repos}, []Key{repos, users}, []Key{search}},
+		"search":                 {"search", []Key{search}, []Key{search}, []Key{repos}},
+		"named, on one route":    {"reports", []Key{repos}, []Key{repos}, []Key{users}},
+		"named, on several":      {"daily", []Key{repos, users}, []Key{repos, users, other}, []Key{search}},
+		"search shares the same": {"", []Key{search, repos}, []Key{search, repos}, nil},
+	} {
+		var c client
+		for _, c.key = range tc.seenOn {
+			c.call(says(tc.resource, 0, 30*sec))
+		}
+		for _, k := range tc.stopped {
+			assert.Equal(t, 30*sec, c.waitFor(k), name)
+		}
+		for _, k := range tc.free {
+			assert.Zero(t, c.waitFor(k), name)
+		}
+	}
+}
+
+func TestUnnamedQuotasOfDifferentSizesAreKeptApart(t *testing.T) {
+	c := client{key: Key{Route: 1}}
+	c.call(Report{[]Policy{{Limit: 600, Remaining: 599}}})
+	c.key.Route = 2
+	c.call(Report{[]Policy{{Limit: 20}}})
+	assert.Positive(t, c.wait())
+	assert.Zero(t, c.waitFor(Key{Route: 1}))
+}
+
+func TestANewAccountsFirstRequestGoesAloneForASecond(t *testing.T) {
+	var c client
+	assert.Len(t, c.flood(), 1)
+	c.now = sec
+	assert.Len(t, c.flood(), 1000)
+}
+
+func TestEmptiesAreSafeToPrint(t *testing.T) {
+	var c client
+	c.call(says("a\n<b>"+strings.Repeat("x", 99), 0, 20*sec))
+	c.call(says("search", 0, 10*sec))
+	c.call(says("core", 1, 10*sec))
+	assert.Equal(t, []Empty{{"search", 10 * sec}, {"a__b_" + strings.Repeat("x", 27), 20 * sec}}, c.Empties(0))
+	assert.Empty(t, c.Empties(20*sec))
+}
+
+func TestABookForgetsWhatHasExpired(t *testing.T) {
+	var c client
+	assert.True(t, c.Idle(0))
+	ticket := c.send()
+	assert.False(t, c.Idle(time.Hour))
+	c.answer(ticket, says("", 0, 30*sec))
+	assert.False(t, c.Idle(30*sec))
+	assert.True(t, c.Idle(30*sec+linger))
+
+	c.now, c.key.Account = time.Hour, 2
+	c.send()
+	assert.Len(t, c.accounts, 1)
+}
+
+func TestABookIsBounded(t *testing.T) {
+	var c client
+	c.call(says("", 0, time.Hour))
+	for i := range uint64(2 * maxAccounts) {
+		c.key = Key{Account: 2 + i}
+		c.call(says("", 5, time.Hour))
+	}
+	assert.Len(t, c.accounts, maxAccounts)
+	assert.Equal(t, time.Hour, c.waitFor(Key{}), "an empty quota is the last to go")
+
+	for i := range 10 * maxRoutes {
+		c.key.Route++
+		c.call(says(strconv.Itoa(i), 5, time.Hour))
+		c.send()
+	}
+	assert.Len(t, c.accounts[c.key.Account].routes, maxRoutes)
+	assert.Len(t, c.accounts[c.key.Account].gauges, maxGauges)
+}
+
+func TestNoHistoryStallsABook(t *testing.T) {
+	const longest = time.Hour
+	rapid.Check(t, func(t *rapid.T) {
+		type flight struct {
+			key    Key
+			ticket Ticket
+		}
+		var c client
+		var out []flight
+		span := rapid.SampledFrom([]time.Duration{0, time.Millisecond, sec, 10 * sec, longest})
+		keys := rapid.Custom(func(t *rapid.T) Key {
+			route := rapid.Uint64Range(0, 2).Draw(t, "route")
+			return Key{rapid.Uint64Range(0, 1).Draw(t, "account"), route, route == 2}
+		})
+		policies := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) Policy {
+			return Policy{
+				rapid.SampledFrom([]string{"", "core", "x"}).Draw(t, "name"), rapid.Int64Range(0, 3).Draw(t, "remaining"),
+				rapid.Int64Range(0, 3).Draw(t, "limit"), span.Draw(t, "window"), span.Draw(t, "reset"), rapid.Bool().Draw(t, "has"),
+			}
+		}), 0, 3)
+		t.Repeat(map[string]func(*rapid.T){
+			"sleep": func(t *rapid.T) { c.now += span.Draw(t, "sleep") },
+			"send": func(t *rapid.T) {
+				c.key = keys.Draw(t, "key")
+				out = append(out, flight{c.key, c.send()})
+			},
+			"end": func(t *rapid.T) {
+				if len(out) == 0 {
+					t.Skip()
+				}
+				i := rapid.IntRange(0, len(out)-1).Draw(t, "which")
+				status := rapid.SampledFrom([]int{0, 200, 429, 502}).Draw(t, "status")
+				c.Done(c.now, out[i].key, out[i].ticket, Report{policies.Draw(t, "policies")},
+					Outcome{Status: status, Refused: status == 429, RetryAfter: span.Draw(t, "after")})
+				out = append(out[:i], out[i+1:]...)
+			},
+			"": func(t *rapid.T) {
+				k := keys.Draw(t, "asked")
+				at := max(c.ReadyAt(c.now, k), c.now)
+				require.LessOrEqual(t, at, c.now+longest+sec)
+				require.LessOrEqual(t, c.ReadyAt(at, k), at, "a caller who waits must then go")
+				require.LessOrEqual(t, c.ResetAt(c.now, k), at)
+				require.Equal(t, len(out) == 0, c.Idle(c.now+2*longest))
+				if c.Idle(c.now) {
+					require.Equal(t, c.now, at)
+				}
+			},
+		})
+	})
+}

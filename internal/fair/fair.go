@@ -10,6 +10,7 @@ import "github.com/hostpace/hostpace/internal/minheap"
 // A Party is whoever takes turns, known by its address.
 // The nil Party is everyone else, with a weight of 1.
 type Party struct {
+	Name   string
 	Weight int // zero means 1
 }
 

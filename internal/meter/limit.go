@@ -110,6 +110,16 @@ func (l Limit) Validate() error {
 	return nil
 }
 
+// ValidateCost checks what one call counts as.
+func ValidateCost(cost int) error {
+	if cost < 0 || cost > MaxCount {
+		return costError(cost)
+	}
+	return nil
+}
+
+func costError(cost int) error { return fmt.Errorf("cost must be from 0 to 1e9, not %d", cost) }
+
 // isQuota reports whether the whole of a long period's count may go at once.
 func (l Limit) isQuota() bool { return l.period > longestPacedPeriod && l.burst == int(l.count) }
 

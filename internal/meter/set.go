@@ -42,13 +42,14 @@ func (l Limit) shape() Limit {
 	return l
 }
 
-// Add puts a limit that binds in force, until it is removed.
-func (s *Set) Add(now time.Duration, l Limit, owner string) *Member {
-	m := &Member{Owner: owner, limit: l, family: s.family(l.shape())}
+// Add puts a limit that binds in force, until it is removed. It reports
+// whether the limit is now the strictest of its family.
+func (s *Set) Add(now time.Duration, l Limit, owner string) (m *Member, strictest bool) {
+	m = &Member{Owner: owner, limit: l, family: s.family(l.shape())}
 	m.place.Value = m
 	m.family.members.Set(&m.place, l.count)
 	m.family.retune(now)
-	return m
+	return m, m.family.members.Min() == &m.place
 }
 
 // Remove ends a member's limit.

@@ -1,0 +1,185 @@
+package pace
+
+import (
+	"time"
+
+	"github.com/hostpace/hostpace/internal/fair"
+	"github.com/hostpace/hostpace/internal/meter"
+)
+
+// worthReview is how much longer a pause must get before the queue is searched
+// again for calls that it dooms. The rest find out at their deadlines.
+const worthReview = time.Second
+
+// A Source is something that holds calls back.
+type Source struct {
+	Kind SourceKind
+	Name string // of the job or scope, if it has to do with one
+}
+
+// A SourceKind is a kind of Source.
+type SourceKind uint8
+
+// The kinds of Source. The first four are limits.
+const (
+	HostLimit SourceKind = iota
+	JobLimit
+	ScopeLimit
+	GlobalLimit
+	Paused
+	EmptyQuota
+	LearnedPace
+	InFlightCap
+	OtherCalls
+)
+
+// A LateError reports a call that could not go in the time that it had.
+type LateError struct {
+	Source     Source
+	Limit      meter.Limit   // if the source is one
+	Ahead      int           // calls queued before it, if they are why
+	RetryIn    time.Duration // the least that it would still have waited
+	ByDeadline bool          // the time was the context's, not Patience.Max
+}
+
+func (*LateError) Error() string { return "the wait would be too long" }
+
+// A line is the waiters that go strictly in order: one job's, of one rank,
+// through the same gates. Only they are sure to go before a newcomer.
+type line struct {
+	key     lineKey
+	waiters fair.List[*waiter]
+	backlog backlog
+}
+
+type lineKey struct {
+	gate   gateKey
+	party  *fair.Party
+	urgent bool
+}
+
+type backlog struct {
+	meter.Backlog
+	calls int
+}
+
+func (b *backlog) add(w *waiter) {
+	b.calls++
+	b.Cost += int64(w.hostCost)
+	b.Largest = max(b.Largest, w.Cost)
+}
+
+func (h *Host) lineKey(w *waiter) lineKey {
+	narrowest := scopeStage
+	if h.quotas != nil {
+		narrowest = quotaStage
+	}
+	return lineKey{w.gateKey(narrowest), w.Party, w.Urgent}
+}
+
+func (q *queue) backlog(key lineKey) backlog {
+	if l := q.lines[key]; l != nil {
+		return l.backlog
+	}
+	return backlog{}
+}
+
+func (q *queue) joinLine(w *waiter, key lineKey) {
+	if w.line = q.lines[key]; w.line == nil {
+		w.line = &line{key: key}
+		q.lines[key] = w.line
+	}
+	w.line.waiters.PushBack(&w.inLine, w)
+	w.line.backlog.add(w)
+}
+
+func (q *queue) leaveLine(w *waiter) {
+	w.inLine.Remove()
+	b := &w.line.backlog
+	b.Cost -= int64(w.hostCost)
+	if b.calls--; b.calls == 0 {
+		delete(q.lines, w.line.key)
+	}
+}
+
+// A bound is a time before which a call cannot go, and why.
+type bound struct {
+	at     time.Duration
+	source Source
+	limit  meter.Limit
+	ahead  int
+}
+
+func (b *bound) raise(other bound) {
+	if other.at > b.at {
+		*b = other
+	}
+}
+
+func (b bound) error(now time.Duration) *LateError {
+	return &LateError{Source: b.source, Limit: b.limit, Ahead: b.ahead, RetryIn: b.at - now}
+}
+
+// forecast bounds a call's wait by what is certain. A learned pace may still
+// rise, and other jobs may stop, so neither counts.
+func (h *Host) forecast(now time.Duration, c *claim, ahead backlog) bound {
+	b := bound{at: now, source: Source{Kind: OtherCalls}}
+	b.raise(bound{at: h.pause.until, source: Source{Kind: Paused}})
+	b.raise(bound{at: c.scope.pause.until, source: Source{Paused, c.scope.name}})
+	if c.Request && h.quotas != nil {
+		b.raise(bound{at: h.quotas.ResetAt(now, c.Quota), source: Source{Kind: EmptyQuota}})
+	}
+	stop := b
+	for m, source := range h.meters() {
+		b.raise(bound{m.Forecast(stop.at, ahead.Backlog, c.hostCost), source, m.Limit(), ahead.calls})
+	}
+	scoped := c.scope.limit
+	b.raise(bound{scoped.Forecast(stop.at, ahead.Backlog, c.scopeCost), Source{ScopeLimit, c.scope.name}, scoped.Limit(), ahead.calls})
+	at, limit := h.registry.global.forecast(stop.at, ahead.Backlog, c.hostCost)
+	b.raise(bound{at, Source{Kind: GlobalLimit}, limit, ahead.calls})
+	if stop.at-now > b.at-stop.at {
+		stop.at = b.at // most of the wait is the pause
+		return stop
+	}
+	return b
+}
+
+// timedOut explains why a waiter is still there at its deadline.
+func (h *Host) timedOut(now time.Duration, w *waiter) bound {
+	b := h.forecast(now, &w.claim, backlog{})
+	if b.source.Kind <= GlobalLimit || b.source.Kind == OtherCalls {
+		b.ahead = h.queue.waiting - 1
+	}
+	if b.at > now {
+		return b
+	}
+	switch st, at := h.heldAt(now, &w.claim); st {
+	case quotaStage:
+		return bound{at: at, source: Source{Kind: EmptyQuota}}
+	case scopeStage:
+		return bound{at: at, source: Source{LearnedPace, w.scope.name}}
+	case slotStage:
+		return bound{at: now, source: Source{Kind: InFlightCap}}
+	}
+	return b
+}
+
+// failHopeless wakes the waiters that can no longer go in time, so that they
+// need not sleep to find that out. The caller dispatches afterwards.
+func (h *Host) failHopeless(now time.Duration) {
+	if h.queue == nil {
+		return
+	}
+	for _, l := range h.queue.lines {
+		var ahead backlog
+		for link := l.waiters.Front(); link != nil; {
+			w := link.Value
+			link = link.Next()
+			if b := h.forecast(now, &w.claim, ahead); b.at > max(now, w.deadline) {
+				h.finish(now, w, b.error(now))
+			} else {
+				ahead.add(w)
+			}
+		}
+	}
+}

@@ -1,0 +1,123 @@
+package pace
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hostpace/hostpace/internal/fair"
+	"github.com/hostpace/hostpace/internal/meter"
+)
+
+// global is the limit on all hosts together. A host takes a seat in its queue
+// only while its own head is otherwise ready to go, so a slow host hoards nothing.
+type global struct {
+	registry *Registry
+	active   atomic.Bool // there is a limit, so hosts have to ask
+
+	mu    sync.Mutex
+	limit *meter.Meter
+	seats fair.Queue[*globalSeat]
+	timer *time.Timer
+	// now is the latest time that any host has brought. Each read the clock
+	// under its own lock, so they may come here out of order.
+	now time.Duration
+}
+
+type globalSeat struct {
+	host  *Host
+	party fair.Party
+	entry fair.Entry[*globalSeat]
+	cost  int
+	taken bool // under the host's lock
+}
+
+func (g *global) setLimit(l meter.Limit) {
+	g.lock(g.registry.Now())
+	defer g.mu.Unlock()
+	g.limit = g.limit.Retune(g.now, l)
+	g.active.Store(g.limit != nil)
+	g.schedule()
+}
+
+// take admits a call if it is its host's turn. If not, and a seat is given,
+// the host is woken when it is.
+func (g *global) take(now time.Duration, seat *globalSeat, cost int) bool {
+	if cost == 0 || !g.active.Load() {
+		return true
+	}
+	g.lock(now)
+	defer g.mu.Unlock()
+	if seat != nil {
+		defer g.schedule()
+		if seat.cost = cost; !seat.taken {
+			seat.taken, seat.entry.Value = true, seat
+			g.seats.Push(&seat.entry, &seat.party, fair.Ordinary)
+		}
+	}
+	if head := g.seats.Head(); head != nil && head.Value != seat || g.limit.ReadyAt(g.now, cost) > g.now {
+		return false
+	}
+	g.limit.Take(g.now, cost)
+	if seat != nil {
+		g.seats.Charge(&seat.entry, cost)
+	}
+	return true
+}
+
+// leave gives up a seat, if it is taken.
+func (g *global) leave(now time.Duration, seat *globalSeat) {
+	if !seat.taken {
+		return
+	}
+	g.lock(now)
+	defer g.mu.Unlock()
+	seat.taken = false
+	g.seats.Remove(&seat.entry)
+	g.schedule()
+}
+
+func (g *global) forecast(from time.Duration, ahead meter.Backlog, cost int) (time.Duration, meter.Limit) {
+	if !g.active.Load() {
+		return from, meter.Limit{}
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if at := g.limit.Forecast(max(from, g.now), ahead, cost); at > g.now {
+		return at, g.limit.Limit()
+	}
+	return from, g.limit.Limit()
+}
+
+func (g *global) lock(now time.Duration) {
+	g.mu.Lock()
+	g.now = max(g.now, now)
+}
+
+// schedule sets the timer for the head. Even a head that is ready is woken by
+// the timer, since its lock cannot be taken while another host's is held.
+func (g *global) schedule() {
+	head := g.seats.Head()
+	if head == nil {
+		if g.timer != nil {
+			g.timer.Stop()
+		}
+		g.seats = fair.Queue[*globalSeat]{}
+		return
+	}
+	wait := g.limit.ReadyAt(g.now, head.Value.cost) - g.now
+	if g.timer == nil {
+		g.timer = time.AfterFunc(wait, g.wakeHead)
+	} else {
+		g.timer.Reset(wait)
+	}
+}
+
+func (g *global) wakeHead() {
+	g.mu.Lock()
+	head := g.seats.Head()
+	g.mu.Unlock()
+	if head != nil {
+		head.Value.host.wake()
+	}
+}

@@ -1,0 +1,50 @@
+package pace
+
+import (
+	"github.com/hostpace/hostpace/internal/fair"
+	"github.com/hostpace/hostpace/internal/meter"
+)
+
+// A Hold keeps a host in the registry, and its holder's limits in force there.
+type Hold struct {
+	host   *Host
+	party  *fair.Party
+	link   fair.Link[*Hold]
+	limits []*meter.Member
+}
+
+// Hold adds a holder with any number of valid limits.
+func (h *Host) Hold(party *fair.Party, limits ...meter.Limit) *Hold {
+	h, now := h.lock()
+	defer h.unlock(now)
+	h.needState()
+	hold, stricter := &Hold{host: h, party: party}, false
+	h.holders.PushBack(&hold.link, hold)
+	for _, l := range limits {
+		if l.Binds() {
+			member, binds := h.held.Add(now, l, party.Name)
+			hold.limits, stricter = append(hold.limits, member), stricter || binds
+		}
+	}
+	if stricter {
+		h.rulesChanged(now, true)
+	}
+	return hold
+}
+
+// Host returns the host that is held.
+func (hold *Hold) Host() *Host { return hold.host }
+
+// Release must be called once.
+func (hold *Hold) Release() {
+	h, now := hold.host.lock()
+	defer h.unlock(now)
+	hold.link.Remove()
+	h.touch(now)
+	for _, member := range hold.limits {
+		h.held.Remove(now, member)
+	}
+	h.notBefore.Store(0)
+	h.updateUnpaced(now)
+	h.dispatch(now)
+}

@@ -1,0 +1,193 @@
+package pace
+
+import (
+	"time"
+
+	"github.com/hostpace/hostpace/internal/adapt"
+	"github.com/hostpace/hostpace/internal/quota"
+)
+
+// A Pass is a tracked call in flight. Its fields are under its host's lock.
+type Pass struct {
+	host  *Host
+	scope *scope
+	cost  int
+	slot  bool
+	lent  bool // a nested call has used what it paid
+	ended bool
+
+	lesson lesson
+
+	request     bool
+	quotaKey    quota.Key
+	quotaTicket quota.Ticket
+	book        *quota.Book // that issued the ticket
+}
+
+// A lesson is an outcome that is owed to a scope's learner.
+type lesson struct {
+	owed       bool
+	generation uint32
+	ticket     adapt.Ticket
+}
+
+// A Result is how a tracked call ended. The zero value teaches nothing.
+type Result struct {
+	adapt.Outcome
+	Status   int // of the response, if there was one
+	Failed   bool
+	Quota    quota.Report
+	KeepSlot bool // until FreeSlot
+}
+
+// A Change is what a result did that is worth a line in a log.
+type Change struct {
+	Scope    string
+	Paused   time.Duration // a pause of this length began
+	SlowedTo float64       // the learned rate is new, or much lower
+}
+
+// muchLower is the fall in a learned rate that counts as a change.
+const muchLower = 0.75
+
+func (h *Host) track(now time.Duration, c *claim, p *Pass) {
+	s := c.scope
+	*p = Pass{host: h, scope: s, cost: c.Cost, slot: c.slot, request: c.Request, quotaKey: c.Quota}
+	s.inFlight++
+	if c.slot {
+		h.inFlight++
+	}
+	if c.Request && h.quotas != nil {
+		p.book, p.quotaTicket = h.quotas, h.quotas.Sent(now, c.Quota)
+	}
+	switch {
+	case c.prepaid && c.Outer.scope == s && c.Outer.lesson.owed:
+		// It is the request that the outer call was admitted for, and knows better how it went.
+		p.lesson, c.Outer.lesson = c.Outer.lesson, lesson{}
+		if c.scopeCost > 0 {
+			s.learner.Sent(now, c.scopeCost, false)
+		}
+	case h.learn:
+		p.lesson = lesson{true, s.generation, s.learner.Sent(now, c.scopeCost, true)}
+	}
+}
+
+// Done must be called once, however the call ends.
+func (p *Pass) Done(r *Result) Change {
+	h := p.host
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	now, s := h.registry.Now(), p.scope
+	p.ended = true
+	s.inFlight--
+	s.lastUsed = now
+	h.touch(now)
+	if p.slot && !r.KeepSlot {
+		h.inFlight--
+	}
+	if r.Kind == adapt.Refused || r.Kind == adapt.Unavailable {
+		h.totals.Refused++
+	} else if r.Failed {
+		h.totals.Failed++
+	}
+
+	change, outcome := Change{Scope: s.name}, r.Outcome
+	outcome.Pause = min(outcome.Pause, MaxPause)
+	if p.request && h.recordQuota(now, p, r) {
+		outcome = adapt.Outcome{} // it says nothing of the host, nor of other accounts
+	}
+	change.SlowedTo = h.teach(now, p, outcome)
+	if outcome.Pause > 0 && h.pauseScope(now, s, outcome.Pause) {
+		change.Paused = outcome.Pause
+	}
+	if h.queue != nil {
+		h.queue.reopenAfter(p, h.quotas != nil)
+		h.dispatch(now)
+	}
+	return change
+}
+
+// FreeSlot returns the slot of a call whose Result kept it.
+func (p *Pass) FreeSlot() {
+	h := p.host
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if p.slot {
+		p.slot = false
+		h.inFlight--
+	}
+	if h.queue != nil {
+		h.queue.reopenAfter(p, false)
+		h.dispatch(h.registry.Now())
+	}
+}
+
+// recordQuota reports whether the call was refused because its quota is empty.
+func (h *Host) recordQuota(now time.Duration, p *Pass, r *Result) (exhausted bool) {
+	if h.quotas == nil {
+		if r.Quota.IsZero() {
+			return false
+		}
+		h.quotas = new(quota.Book)
+	}
+	if p.book != h.quotas {
+		p.quotaTicket = quota.Ticket{}
+	}
+	refused, resetAt := r.Kind == adapt.Refused, h.quotas.ResetAt(now, p.quotaKey)
+	h.quotas.Done(now, p.quotaKey, p.quotaTicket, r.Quota,
+		quota.Outcome{Status: r.Status, Refused: refused, RetryAfter: min(r.Pause, MaxPause), InFlight: p.scope.inFlight})
+	if h.quotas.ResetAt(now, p.quotaKey) > max(now, resetAt)+worthReview {
+		h.failHopeless(now)
+	}
+	return refused && r.Quota.Exhausted()
+}
+
+// teach gives the learner its outcome, and returns its rate if that is news.
+func (h *Host) teach(now time.Duration, p *Pass, o adapt.Outcome) (slowedTo float64) {
+	s, l := p.scope, p.lesson
+	p.lesson = lesson{}
+	if !l.owed && h.learn && o.Kind == adapt.Refused {
+		// A nested request looked fine, yet the caller found a refusal in it.
+		l = lesson{true, s.generation, s.learner.Sent(now, 0, true)}
+	}
+	if !l.owed || l.generation != s.generation {
+		return 0
+	}
+	s.learner.Done(now, l.ticket, o)
+	if !s.refused && (o.Kind == adapt.Refused || o.Kind == adapt.Unavailable) {
+		s.refused = true
+		h.updateUnpaced(now)
+	}
+	if !s.refused {
+		return 0
+	}
+	rate := s.learner.Rate()
+	if rate > 0 && (s.announced == 0 || rate < muchLower*s.announced) {
+		s.announced = rate
+		return rate
+	}
+	if rate*muchLower > s.announced {
+		s.announced = rate
+	}
+	return 0
+}
+
+// pauseScope obeys a Retry-After, and reports whether a new pause began.
+// One that came to a call with no scope stops the whole host.
+func (h *Host) pauseScope(now time.Duration, s *scope, d time.Duration) (began bool) {
+	p := &s.pause
+	if s == &h.whole {
+		p = &h.pause
+	}
+	perSecond := max(s.learner.Rate(), s.limit.Limit().PerSecond())
+	for m := range h.meters() {
+		perSecond = max(perSecond, m.Limit().PerSecond())
+	}
+	before := p.until
+	p.extend(now+d, perSecond)
+	h.updateUnpaced(now)
+	if before <= now || p.until > before+worthReview {
+		h.failHopeless(now)
+	}
+	return before <= now
+}

@@ -1,0 +1,82 @@
+package pace
+
+import (
+	"maps"
+	"strings"
+
+	"github.com/hostpace/hostpace/internal/meter"
+)
+
+// A Policy is what has been configured. Its maps are by key, and must not change.
+type Policy struct {
+	Default  meter.Limit
+	Hosts    map[string]meter.Limit
+	Global   meter.Limit
+	Caps     Caps
+	HostCaps map[string]Caps
+	Learn    bool
+}
+
+// Caps are a host's bounds other than its limit.
+type Caps struct {
+	InFlight int // zero means no cap
+	Scopes   map[string]meter.Limit
+}
+
+// Configure replaces the policy, for calls that are already asleep too.
+func (r *Registry) Configure(p Policy) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.policy.Store(&p)
+	r.limits = map[string]meter.Limit{}
+	maps.Copy(r.limits, p.Hosts)
+	r.global.setLimit(p.Global)
+	for h := range r.all() {
+		h.configure(r.limitOf(h.key))
+	}
+}
+
+// SetLimit replaces one host's entry in the policy.
+func (r *Registry) SetLimit(key string, l meter.Limit) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if l == (meter.Limit{}) {
+		delete(r.limits, key)
+	} else {
+		r.limits[strings.Clone(key)] = l
+	}
+	if h := r.Find(key); h != nil {
+		h.configure(r.limitOf(key))
+	}
+}
+
+func (r *Registry) limitOf(key string) meter.Limit {
+	if l := r.limits[key]; l != (meter.Limit{}) {
+		return l
+	}
+	return r.policy.Load().Default
+}
+
+// configure is called under the registry's lock, so h is not dropped.
+func (h *Host) configure(l meter.Limit) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	now := h.registry.Now()
+	h.limit = h.limit.Retune(now, l)
+	if h.state != nil {
+		h.adoptPolicy()
+		for name, s := range h.scopes {
+			s.limit = s.limit.Retune(now, h.caps.Scopes[name])
+		}
+	}
+	h.rulesChanged(now, true)
+}
+
+func (h *Host) adoptPolicy() {
+	p := h.registry.policy.Load()
+	caps, ok := p.HostCaps[h.key]
+	if !ok {
+		caps = p.Caps
+	}
+	h.caps, h.learn = caps, p.Learn
+}

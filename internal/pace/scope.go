@@ -1,0 +1,93 @@
+package pace
+
+import (
+	"strings"
+	"time"
+
+	"github.com/hostpace/hostpace/internal/adapt"
+	"github.com/hostpace/hostpace/internal/meter"
+)
+
+// A scope is a part of a host that the server limits by itself.
+type scope struct {
+	name  string
+	limit *meter.Meter
+	pause pause // unused in the host's whole scope, whose pause is the host's
+
+	learner    adapt.Controller
+	generation uint32  // voids the tickets of a learner that was reset
+	refused    bool    // the learner has had something to learn from
+	announced  float64 // the learned rate that was last reported as a change
+
+	waiting, inFlight int
+	lastUsed          time.Duration
+}
+
+// scopeNamed returns a scope of the host, adding it if it is new.
+func (h *Host) scopeNamed(now time.Duration, name string) (*scope, error) {
+	if name == "" {
+		return &h.whole, nil
+	}
+	if s := h.scopes[name]; s != nil {
+		return s, nil
+	}
+	// Looking at a few for each one added keeps a churn of names from piling up.
+	if h.dropIdleScopes(now, 4); len(h.scopes) >= MaxScopes {
+		return nil, &FullError{"scopes on one host", MaxScopes}
+	}
+	if h.scopes == nil {
+		h.scopes = map[string]*scope{}
+	}
+	s := &scope{name: strings.Clone(name), limit: meter.New(h.caps.Scopes[name]), lastUsed: now}
+	h.scopes[s.name] = s
+	return s, nil
+}
+
+// dropIdleScopes looks at scopes, in the map's random order, until it has met
+// this many that must stay or has dropped a few times as many.
+func (h *Host) dropIdleScopes(now time.Duration, batch int) {
+	work := 8 * batch
+	for name, s := range h.scopes {
+		if s.rested(now) {
+			delete(h.scopes, name)
+			work--
+		} else {
+			work -= 8
+		}
+		if work <= 0 {
+			return
+		}
+	}
+	if len(h.scopes) == 0 {
+		h.scopes = nil // a map never shrinks
+	}
+}
+
+func (s *scope) rested(now time.Duration) bool {
+	keep := keepIdle
+	if s.learner.Rate() > 0 || s.learner.Cap() > 0 {
+		keep = keepLearned
+	}
+	return s.waiting+s.inFlight == 0 && now-s.lastUsed >= keep && !s.pause.active(now) && s.limit.Rested(now)
+}
+
+func (s *scope) forget() {
+	s.pause, s.learner = pause{}, adapt.Controller{}
+	s.refused, s.announced = false, 0
+	s.generation++
+}
+
+// Reset lifts the host's pauses, and forgets what was learned of it.
+func (h *Host) Reset() {
+	h, now := h.lock()
+	defer h.unlock(now)
+	if h.state == nil {
+		return
+	}
+	h.pause, h.quotas = pause{}, nil
+	h.whole.forget()
+	for _, s := range h.scopes {
+		s.forget()
+	}
+	h.rulesChanged(now, false)
+}

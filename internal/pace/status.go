@@ -1,0 +1,138 @@
+package pace
+
+import (
+	"iter"
+	"maps"
+	"time"
+
+	"github.com/hostpace/hostpace/internal/circuit"
+	"github.com/hostpace/hostpace/internal/fair"
+	"github.com/hostpace/hostpace/internal/meter"
+	"github.com/hostpace/hostpace/internal/quota"
+)
+
+// Totals count what has happened at a host since it was added.
+type Totals struct {
+	Admitted  uint64
+	Throttled uint64
+	Waited    time.Duration
+	Refused   uint64
+	Failed    uint64
+	Retried   uint64
+	Aborted   uint64
+}
+
+// Count adds what only the caller knows to the host's totals.
+func (h *Host) Count(retried, aborted uint64) {
+	h, now := h.lock()
+	defer h.unlock(now)
+	h.needState()
+	h.totals.Retried += retried
+	h.totals.Aborted += aborted
+}
+
+// Status is a copy of a host's state. Its times are zero unless they lie ahead.
+type Status struct {
+	Key string
+	ScopeStatus
+	Limits   []LimitStatus
+	Holders  int
+	Parties  []PartyStatus
+	Scopes   []ScopeStatus
+	Quotas   []quota.Empty
+	Breakers map[Endpoint]*circuit.Breaker
+	Totals   Totals
+}
+
+// ScopeStatus is a scope's part of a Status.
+type ScopeStatus struct {
+	Name              string
+	Limit             meter.Limit
+	Waiting, InFlight int
+	LearnedRate       float64
+	LearnedCap        int
+	PausedUntil       time.Duration
+}
+
+// LimitStatus is a limit in force.
+type LimitStatus struct {
+	Limit  meter.Limit
+	Source Source
+}
+
+// PartyStatus is one holder of the host, or someone else who waits for it.
+type PartyStatus struct {
+	Party           *fair.Party
+	Waiting, Urgent int
+}
+
+// Statuses drops the idle hosts, and yields the status of the rest.
+func (r *Registry) Statuses() iter.Seq[*Status] {
+	return func(yield func(*Status) bool) {
+		r.sweepAll()
+		var st Status
+		for h := range r.all() {
+			if h.status(&st); !yield(&st) {
+				return
+			}
+		}
+	}
+}
+
+func (h *Host) status(st *Status) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	*st = Status{Key: h.key, Limits: st.Limits[:0]}
+	for m, source := range h.meters() {
+		st.Limits = append(st.Limits, LimitStatus{m.Limit(), source})
+	}
+	if h.state != nil {
+		h.stateStatus(h.registry.Now(), st)
+	}
+	st.Totals.Admitted = h.calls.Load()
+}
+
+func (h *Host) stateStatus(now time.Duration, st *Status) {
+	st.ScopeStatus = h.whole.status(now, &h.pause)
+	st.InFlight, st.Totals, st.Breakers = h.inFlight, h.totals, maps.Clone(h.breakers)
+	for _, s := range h.scopes {
+		st.Waiting += s.waiting
+		st.Scopes = append(st.Scopes, s.status(now, &s.pause))
+	}
+	if h.quotas != nil {
+		st.Quotas = h.quotas.Empties(now)
+	}
+
+	index := map[*fair.Party]int{}
+	party := func(p *fair.Party) *PartyStatus {
+		if _, ok := index[p]; !ok {
+			index[p] = len(st.Parties)
+			st.Parties = append(st.Parties, PartyStatus{Party: p})
+		}
+		return &st.Parties[index[p]]
+	}
+	for link := h.holders.Front(); link != nil; link = link.Next() {
+		st.Holders++
+		party(link.Value.party)
+	}
+	if h.queue == nil {
+		return
+	}
+	for key, l := range h.queue.lines {
+		p := party(key.party)
+		if p.Waiting += l.backlog.calls; key.urgent {
+			p.Urgent += l.backlog.calls
+		}
+	}
+}
+
+func (s *scope) status(now time.Duration, p *pause) ScopeStatus {
+	st := ScopeStatus{
+		Name: s.name, Limit: s.limit.Limit(), Waiting: s.waiting, InFlight: s.inFlight,
+		LearnedRate: s.learner.Rate(), LearnedCap: s.learner.Cap(),
+	}
+	if p.until > now {
+		st.PausedUntil = p.until
+	}
+	return st
+}

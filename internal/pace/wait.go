@@ -1,0 +1,202 @@
+package pace
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hostpace/hostpace/internal/fair"
+	"github.com/hostpace/hostpace/internal/meter"
+)
+
+// ErrCancelled reports that a waiter's context ended first.
+var ErrCancelled = errors.New("cancelled while waiting")
+
+// untimedCalls is how many calls to an unpaced host share one look at the clock.
+const untimedCalls = 128
+
+// Free admits a plain call to a host on which nothing could hold it back,
+// without the lock or the clock. False means that it has to ask.
+func (h *Host) Free() bool {
+	if !h.unpaced.Load() || h.registry.global.active.Load() {
+		return false
+	}
+	// Some ask anyway, to keep the host's idle time and the sweeping going.
+	if n := h.calls.Load(); n < untimedCalls || n%untimedCalls == 0 {
+		return false
+	}
+	h.calls.Add(1)
+	return true
+}
+
+// Allow admits a plain call of cost 1 if it can go now, with nobody ahead of it.
+func (h *Host) Allow() bool {
+	if h.Free() {
+		return true
+	}
+	if at := time.Duration(h.notBefore.Load()); at > 0 && h.registry.Now() < at {
+		return false
+	}
+	h, now := h.lock()
+	defer h.unlock(now)
+	var c claim
+	_ = h.claim(now, &Call{Cost: 1}, &c) // only a new scope can fail
+	at, ok := h.tryAdmit(now, &c, nil)
+	if at > now {
+		h.notBefore.Store(int64(at))
+	} else if h.notBefore.Load() != 0 {
+		h.notBefore.Store(0)
+	}
+	h.updateUnpaced(now)
+	return ok
+}
+
+// Patience bounds a wait.
+type Patience struct {
+	Max time.Duration
+	// Early gives up a little before the context's deadline rather than at it.
+	Early bool
+}
+
+// An early wait gives up a twentieth of its time before the deadline, or this much.
+const maxEarly = 20 * time.Millisecond
+
+// Within returns how long a wait under ctx may take, and whether it is the
+// context's deadline that says so.
+func (p Patience) Within(ctx context.Context) (d time.Duration, byDeadline bool) {
+	if deadline, ok := ctx.Deadline(); ok {
+		left := time.Until(deadline)
+		if p.Early {
+			left -= min(left/20, maxEarly)
+		}
+		if left < p.Max {
+			return left, true
+		}
+	}
+	return min(p.Max, meter.Never), false
+}
+
+// Wait blocks until the call is admitted, and returns how long that took. It
+// fills in pass if the call is tracked. The error is ErrCancelled, a *LateError
+// or a *FullError.
+func (h *Host) Wait(ctx context.Context, call *Call, p Patience, pass *Pass) (time.Duration, error) {
+	h, now := h.lock()
+	var c claim
+	err := h.claim(now, call, &c)
+	if err == nil {
+		if _, ok := h.tryAdmit(now, &c, pass); !ok {
+			h.unlock(now)
+			return h.sleep(ctx, &c, p, pass)
+		}
+		h.updateUnpaced(now)
+	}
+	h.unlock(now)
+	return 0, err
+}
+
+type waiter struct {
+	claim
+	spot     spot
+	line     *line
+	inLine   fair.Link[*waiter]
+	since    time.Duration
+	deadline time.Duration
+	cancel   <-chan struct{}
+
+	// The outcome, which may be read once finished is closed.
+	finished chan struct{}
+	pass     Pass
+	waited   time.Duration
+	err      error
+}
+
+func (w *waiter) cancelled() bool { return closed(w.cancel) }
+
+func (h *Host) sleep(ctx context.Context, c *claim, p Patience, pass *Pass) (time.Duration, error) {
+	// A context is the user's code, so it is asked while no lock is held.
+	patience, byDeadline := p.Within(ctx)
+	w := &waiter{claim: *c, cancel: ctx.Done(), finished: make(chan struct{})}
+	h, err := h.enqueue(w, patience)
+	if err == nil {
+		h.await(w, patience)
+		err = w.err
+	}
+	if late, ok := errors.AsType[*LateError](err); ok {
+		late.ByDeadline = byDeadline
+	}
+	if err == nil && c.Tracked {
+		*pass = w.pass
+	}
+	return w.waited, err
+}
+
+func (h *Host) enqueue(w *waiter, patience time.Duration) (_ *Host, err error) {
+	h, now := h.lock()
+	defer h.unlock(now)
+	h.needState()
+	h.touch(now)
+	if w.scope, err = h.scopeNamed(now, w.Scope); err != nil {
+		return h, err
+	}
+	if h.queue == nil {
+		h.queue = &queue{lines: map[lineKey]*line{}}
+		h.queue.globalSeat.host = h
+	}
+	defer h.dispatch(now)
+	if h.queue.waiting >= MaxWaiters {
+		return h, &FullError{"calls waiting for one host", MaxWaiters}
+	}
+	w.since, w.deadline = now, now+patience
+	key := h.lineKey(w)
+	if late := h.forecast(now, &w.claim, h.queue.backlog(key)); late.at > max(now, w.deadline) {
+		return h, late.error(now)
+	}
+	h.queue.joinLine(w, key)
+	h.queue.add(w)
+	h.updateUnpaced(now)
+	return h, nil
+}
+
+func (h *Host) await(w *waiter, patience time.Duration) {
+	timeout := time.NewTimer(patience)
+	defer timeout.Stop()
+	select {
+	case <-w.finished:
+		return
+	case <-w.cancel:
+	case <-timeout.C:
+	}
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	now := h.registry.Now()
+	if h.dispatch(now); closed(w.finished) { // its turn may have come at this very instant
+		return
+	}
+	if w.cancelled() && now < w.deadline {
+		h.finish(now, w, ErrCancelled)
+	} else {
+		h.finish(now, w, h.timedOut(now, w).error(now))
+	}
+	h.dispatch(now)
+}
+
+// finish takes a waiter out of the queue and wakes it.
+func (h *Host) finish(now time.Duration, w *waiter, err error) {
+	h.queue.remove(w)
+	w.waited, w.err = now-w.since, err
+	if w.waited > 0 {
+		h.totals.Throttled++
+		h.totals.Waited += w.waited
+	}
+	close(w.finished)
+}
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,93 @@
+package limiter
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/hostpace/hostpace/hostbucket"
+	"github.com/hostpace/hostpace/internal/pace"
+)
+
+// ErrMaxSleep matches the [*WaitError] of a call that would have waited longer
+// than MaxSleep. If the call belonged to a job, the job has been cancelled.
+var ErrMaxSleep = errors.New("max sleep exceeded")
+
+// A WaitError reports a call that was given up rather than kept waiting.
+//
+// It matches one of [ErrMaxSleep], [context.DeadlineExceeded] and
+// [retry.ErrOpen], and also the error of the call's last attempt, if any.
+type WaitError struct {
+	Host       string
+	RetryAt    time.Time // the earliest that it is worth trying again
+	StatusCode int       // of the last refusal, if there was one
+
+	cause error
+	why   string
+	last  error
+}
+
+func (e *WaitError) Error() string {
+	var b strings.Builder
+	b.WriteString("limiter: ")
+	if e.Host != "" {
+		b.WriteString(e.Host + ": ")
+	}
+	fmt.Fprintf(&b, "%v: %s", e.cause, e.why)
+	if e.StatusCode != 0 {
+		fmt.Fprintf(&b, " (last refused with status %d)", e.StatusCode)
+	}
+	// Other errors are left out, since they may quote a URL.
+	if op, ok := errors.AsType[*net.OpError](e.last); ok {
+		fmt.Fprintf(&b, " (%v)", op)
+	}
+	fmt.Fprintf(&b, "; try again at %s", e.RetryAt.UTC().Format(time.RFC3339))
+	return b.String()
+}
+
+// Unwrap returns why the call was given up.
+func (e *WaitError) Unwrap() error {
+	if e.last == nil {
+		return e.cause
+	}
+	return errors.Join(e.cause, e.last)
+}
+
+// RetryAfter returns the time left until RetryAt. It is always positive,
+// since a reconciler reads zero as "never requeue".
+func (e *WaitError) RetryAfter() time.Duration { return max(time.Until(e.RetryAt), time.Millisecond) }
+
+// whyLate says what held a call back.
+func whyLate(late *pace.LateError) string {
+	limit, name := hostbucket.Limit(late.Limit), late.Source.Name
+	var what string
+	switch late.Source.Kind {
+	case pace.HostLimit:
+		what = fmt.Sprintf("the host's limit of %v", limit)
+	case pace.JobLimit:
+		what = fmt.Sprintf("the limit of %v set by job %.80q", limit, name)
+	case pace.ScopeLimit:
+		what = fmt.Sprintf("the limit of %v", limit)
+	case pace.GlobalLimit:
+		what = fmt.Sprintf("the global limit of %v", limit)
+	case pace.Paused:
+		what = "a pause that the server asked for"
+	case pace.EmptyQuota:
+		what = "a quota that is used up"
+	case pace.LearnedPace:
+		what = "the pace learned from the server's refusals"
+	case pace.InFlightCap:
+		what = "the cap on calls in flight"
+	case pace.OtherCalls:
+		what = "its turn"
+	}
+	if name != "" && late.Source.Kind != pace.JobLimit {
+		what += fmt.Sprintf(" in scope %.80q", name)
+	}
+	if late.Ahead > 0 {
+		return fmt.Sprintf("too many calls are queued (%d) for %s", late.Ahead, what)
+	}
+	return "held by " + what
+}

@@ -1,0 +1,127 @@
+package limiter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hostpace/hostpace/internal/fair"
+	"github.com/hostpace/hostpace/internal/meter"
+	"github.com/hostpace/hostpace/internal/pace"
+	"github.com/hostpace/hostpace/internal/seats"
+)
+
+const maxWeight = 1_000_000
+
+// A Job is a running replication. Its limits hold on its hosts, for all who call
+// them, until it ends. Busy jobs share a host by weight, whatever their numbers
+// of workers; calls outside any job count as one more.
+//
+// If one of its calls exceeds MaxSleep, the job ends with that call's
+// [*WaitError] as the cause of its context. A last checkpoint can still go out
+// under [context.WithoutCancel].
+type Job struct {
+	limiter *Limiter
+	party   fair.Party
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+
+	ending  sync.Once
+	booking *seats.Booking
+	holds   []*pace.Hold
+}
+
+// Start begins a job, which the caller must close. If jobs are capped it waits
+// its turn, for up to MaxSleep.
+func (l *Limiter) Start(ctx context.Context, r Replication) (*Job, error) {
+	s := l.settings.Load()
+	limits, err := s.limitsOf(r)
+	if err != nil {
+		return nil, ours(err)
+	}
+	keys := slices.Sorted(maps.Keys(limits))
+	j := &Job{limiter: l, party: fair.Party{Name: r.Name, Weight: r.Weight}, booking: l.jobs.Book(keys...)}
+	j.ctx, j.cancel = context.WithCancelCause(with(ctx, func(o *options) { o.job = j }))
+	if err := j.begin(s, limits); err != nil {
+		j.Close()
+		return nil, err
+	}
+	context.AfterFunc(j.ctx, j.Close)
+	return j, nil
+}
+
+// Context returns the context that makes calls this job's. It ends when the job does.
+func (j *Job) Context() context.Context { return j.ctx }
+
+// Close ends the job and lifts its limits. It may be called more than once,
+// and happens by itself when the context given to Start ends.
+func (j *Job) Close() { j.end(context.Canceled) }
+
+// limitsOf checks a replication, and returns its limits by host.
+func (s *settings) limitsOf(r Replication) (map[string][]meter.Limit, error) {
+	if r.Weight < 0 || r.Weight > maxWeight {
+		return nil, inField("Weight", fmt.Errorf("must be from 0 to %d, not %d", maxWeight, r.Weight))
+	}
+	limits := map[string][]meter.Limit{}
+	add := func(e Endpoint) error {
+		if err := validLimit(e.Limit); err != nil {
+			return inField("Limit", err)
+		}
+		limit := meter.Limit(e.Limit)
+		if e.URL == "" {
+			if limit.Binds() {
+				return inField("URL", errors.New("is empty, so there is no host for the limit"))
+			}
+			return nil
+		}
+		key, err := s.aliases.key(e.URL)
+		if err == nil {
+			limits[strings.Clone(key)] = append(limits[key], limit)
+		}
+		return inField("URL", err)
+	}
+	return limits, errors.Join(within("Source", add(r.Source)), within("Target", add(r.Target)))
+}
+
+func (j *Job) begin(s *settings, limits map[string][]meter.Limit) error {
+	patience := pace.Patience{Max: s.MaxSleep}
+	if o := optionsOf(j.ctx); o.hasMaxSleep {
+		patience.Max = o.maxSleep
+	}
+	if j.ctx.Err() != nil {
+		return contextError(j.ctx)
+	}
+	if full, ok := j.booking.Wait(j.ctx.Done(), patience.Max); j.ctx.Err() != nil {
+		return contextError(j.ctx)
+	} else if !ok {
+		why := fmt.Sprintf("too many jobs are running (at most %d)", s.jobCap(full))
+		return &WaitError{Host: full, RetryAt: time.Now().Add(time.Second), cause: ErrMaxSleep, why: why}
+	}
+	for key, limits := range limits {
+		h, err := j.limiter.hosts.Host(key)
+		if err != nil {
+			return ours(err)
+		}
+		j.holds = append(j.holds, h.Hold(&j.party, limits...))
+	}
+	return nil
+}
+
+// end reports whether it was this call that ended the job. The context goes
+// first, so that lifting the job's limits releases none of its own waiters.
+func (j *Job) end(cause error) (ended bool) {
+	j.ending.Do(func() {
+		j.cancel(cause)
+		for _, hold := range j.holds {
+			hold.Release()
+		}
+		j.booking.Release()
+		j.holds, j.booking, ended = nil, nil, true
+	})
+	return ended
+}

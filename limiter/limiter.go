@@ -1,0 +1,146 @@
+package limiter
+
+import (
+	"context"
+	"fmt"
+	"hash/maphash"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hostpace/hostpace/hostbucket"
+	"github.com/hostpace/hostpace/internal/meter"
+	"github.com/hostpace/hostpace/internal/pace"
+	"github.com/hostpace/hostpace/internal/seats"
+)
+
+// A Limiter paces calls to any number of hosts. Make one with [New], and share
+// it among everything in the process that calls them.
+//
+// Most callers want [Limiter.Transport] for HTTP and [Limiter.Do] for anything
+// else: both see how calls end, and so can retry them and learn a host's limit.
+// [Limiter.Wait] only paces.
+//
+// A Limiter is safe for concurrent use. It runs nothing in the background, so
+// there is nothing to close.
+type Limiter struct {
+	settings  atomic.Pointer[settings]
+	configure sync.Mutex // keeps two configurations from being mixed
+
+	hosts *pace.Registry
+	bytes *pace.Registry // the same queue and bucket, with a token for each byte
+	jobs  seats.Room
+	seed  maphash.Seed // salts the digests of credentials and paths
+}
+
+// New returns a Limiter, or an error that names the field at fault.
+func New(cfg Config) (*Limiter, error) {
+	l := &Limiter{hosts: pace.NewRegistry(), bytes: pace.NewRegistry(), seed: maphash.MakeSeed()}
+	if err := l.Reconfigure(cfg); err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+// Reconfigure replaces the whole configuration, and with it whatever
+// [Limiter.SetLimit] has set. Limits and caps reach the calls that are already
+// asleep; the rest applies to new calls. Tokens spent, pauses and learned rates
+// are kept. After an error the old configuration stays in force.
+func (l *Limiter) Reconfigure(cfg Config) error {
+	s, err := newSettings(cfg)
+	if err != nil {
+		return ours(err)
+	}
+	l.configure.Lock()
+	defer l.configure.Unlock()
+	l.settings.Store(s)
+	l.hosts.Configure(s.callPolicy())
+	l.bytes.Configure(s.bytePolicy())
+	l.jobs.SetCaps(s.jobCap)
+	return nil
+}
+
+// SetLimit replaces a host's entry in Config.Hosts, for the calls that are
+// already asleep too. The zero Limit removes the entry, so that Default applies.
+func (l *Limiter) SetLimit(hostOrURL string, limit hostbucket.Limit) error {
+	key, err := l.settings.Load().aliases.key(hostOrURL)
+	if err != nil {
+		return ours(err)
+	}
+	if err := validLimit(limit); err != nil {
+		return ours(inField("limit for "+key, err))
+	}
+	l.hosts.SetLimit(key, meter.Limit(limit))
+	return nil
+}
+
+// Reset lifts a host's pauses, and forgets its learned rates and quotas.
+// It is for a mistaken Retry-After, or a server whose limit has been raised.
+func (l *Limiter) Reset(hostOrURL string) error {
+	s := l.settings.Load()
+	h, err := l.host(s, hostOrURL)
+	if err != nil {
+		return err
+	}
+	h.Reset()
+	s.Logger.Info("host reset", "host", h.Key())
+	return nil
+}
+
+// Wait blocks until a call to the host may go. It returns a [*WaitError] if
+// that would take longer than MaxSleep or the context's deadline allows.
+func (l *Limiter) Wait(ctx context.Context, hostOrURL string) error {
+	return l.WaitN(ctx, hostOrURL, 1)
+}
+
+// WaitN is Wait for a call that counts as several, from 0 to 1e9. A cost above
+// the burst goes when the bucket is full, and later calls pay off the debt.
+func (l *Limiter) WaitN(ctx context.Context, hostOrURL string, cost int) error {
+	if ctx.Err() != nil {
+		return contextError(ctx)
+	}
+	if err := meter.ValidateCost(cost); err != nil {
+		return ours(err)
+	}
+	s := l.settings.Load()
+	h, err := l.host(s, hostOrURL)
+	if err != nil {
+		return err
+	}
+	opts := optionsOf(ctx)
+	if (opts == nil || opts.scope == "" && opts.nest == nil) && h.Free() {
+		return nil
+	}
+	var c call
+	c.init(ctx, l, s, h, opts, cost)
+	return c.queue(nil)
+}
+
+// Allow reports whether a call to the host may go now, and counts it if so. It
+// never goes ahead of a call that is waiting. A host that does not parse is not allowed.
+func (l *Limiter) Allow(hostOrURL string) bool {
+	h, err := l.host(l.settings.Load(), hostOrURL)
+	return err == nil && h.Allow()
+}
+
+func (l *Limiter) host(s *settings, hostOrURL string) (*pace.Host, error) {
+	// Most callers pass the key itself, and then there is nothing to parse.
+	if len(s.aliases) == 0 {
+		if h := l.hosts.Find(hostOrURL); h != nil {
+			return h, nil
+		}
+	}
+	key, err := s.aliases.key(hostOrURL)
+	if err != nil {
+		return nil, ours(err)
+	}
+	h, err := l.hosts.Host(key)
+	return h, ours(err)
+}
+
+// ours marks an error as this package's. Nil stays nil.
+func ours(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("limiter: %w", err)
+}

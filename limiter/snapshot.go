@@ -1,0 +1,148 @@
+package limiter
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/hostpace/hostpace/hostbucket"
+	"github.com/hostpace/hostpace/internal/meter"
+	"github.com/hostpace/hostpace/internal/pace"
+)
+
+// HostStatus is what is going on at one host. It marshals to JSON, and holds no credential.
+type HostStatus struct {
+	Host        string `json:"host"`
+	Jobs        int    `json:"jobs"`                 // running jobs that name the host
+	JobsWaiting int    `json:"jobsWaiting,omitzero"` // those held in Start by a cap
+	Waiting     int    `json:"waiting"`              // calls in the queue
+	InFlight    int    `json:"inFlight"`
+
+	Limits         []LimitStatus `json:"limits,omitempty"`
+	MaxInFlight    int           `json:"maxInFlight,omitzero"`
+	BytesPerSecond int           `json:"bytesPerSecond,omitzero"`
+
+	LearnedRate     float64   `json:"learnedRate,omitzero"` // a second, for calls with no scope
+	LearnedInFlight int       `json:"learnedInFlight,omitzero"`
+	PausedUntil     time.Time `json:"pausedUntil,omitzero"`
+
+	Shares      []ShareStatus   `json:"shares,omitempty"`
+	Scopes      []ScopeStatus   `json:"scopes,omitempty"`
+	EmptyQuotas []QuotaStatus   `json:"emptyQuotas,omitempty"`
+	Breakers    []BreakerStatus `json:"breakers,omitempty"` // only where something has failed lately
+	Totals      Totals          `json:"totals"`
+}
+
+// LimitStatus is a limit in force. Of several jobs' limits that differ only in
+// their count, the strictest stands for all.
+type LimitStatus struct {
+	Limit hostbucket.Limit `json:"limit"`
+	From  string           `json:"from"` // "host", "job" or "global"
+	Job   string           `json:"job,omitzero"`
+}
+
+// ShareStatus is one job's claim on a host. Calls outside any job have no name.
+type ShareStatus struct {
+	Job      string `json:"job"`
+	Weight   int    `json:"weight"`
+	Waiting  int    `json:"waiting"`
+	Priority int    `json:"priority,omitzero"` // of those waiting, how many have priority
+}
+
+// ScopeStatus is what is going on in one scope of a host.
+type ScopeStatus struct {
+	Scope           string           `json:"scope"`
+	Limit           hostbucket.Limit `json:"limit,omitzero"`
+	Waiting         int              `json:"waiting"`
+	InFlight        int              `json:"inFlight"`
+	LearnedRate     float64          `json:"learnedRate,omitzero"`
+	LearnedInFlight int              `json:"learnedInFlight,omitzero"`
+	PausedUntil     time.Time        `json:"pausedUntil,omitzero"`
+}
+
+// QuotaStatus is a quota that some account has used up.
+type QuotaStatus struct {
+	Resource string    `json:"resource,omitzero"`
+	ResetAt  time.Time `json:"resetAt"`
+}
+
+// BreakerStatus is the breaker of one hostname and port.
+type BreakerStatus struct {
+	Address   string    `json:"address"`
+	State     string    `json:"state"` // "closed", "open" or "half-open"
+	NextProbe time.Time `json:"nextProbe,omitzero"`
+}
+
+// Totals count attempts at a host. They start again if it is dropped for being idle.
+type Totals struct {
+	Admitted  uint64        `json:"admitted"`
+	Throttled uint64        `json:"throttled"` // had to wait in the queue
+	Waited    time.Duration `json:"waitedNanoseconds"`
+	Refused   uint64        `json:"refused"` // by the server, bare 503s included
+	Failed    uint64        `json:"failed"`
+	Retried   uint64        `json:"retried"`
+	Aborted   uint64        `json:"aborted"` // calls that exceeded MaxSleep
+}
+
+// Snapshot returns the status of every host in use, by name. It takes time in
+// proportion to their number, and holds up none of them for long.
+func (l *Limiter) Snapshot() []HostStatus {
+	s := l.settings.Load()
+	var hosts []HostStatus
+	for st := range l.hosts.Statuses() {
+		hosts = append(hosts, l.hostStatus(s, st))
+	}
+	slices.SortFunc(hosts, func(a, b HostStatus) int { return cmp.Compare(a.Host, b.Host) })
+	return hosts
+}
+
+func (l *Limiter) hostStatus(s *settings, st *pace.Status) HostStatus {
+	caps := s.capsOf(st.Key)
+	h := HostStatus{
+		Host: st.Key, Jobs: st.Holders, JobsWaiting: l.jobs.Waiting(st.Key), Waiting: st.Waiting, InFlight: st.InFlight,
+		MaxInFlight: caps.InFlight, BytesPerSecond: caps.BytesPerSecond,
+		LearnedRate: st.LearnedRate, LearnedInFlight: st.LearnedCap, PausedUntil: l.wallTime(st.PausedUntil),
+		Totals: Totals(st.Totals),
+	}
+	for _, limit := range st.Limits {
+		from := "host"
+		if limit.Source.Kind == pace.JobLimit {
+			from = "job"
+		}
+		h.Limits = append(h.Limits, LimitStatus{hostbucket.Limit(limit.Limit), from, limit.Source.Name})
+	}
+	if meter.Limit(s.Global).Binds() {
+		h.Limits = append(h.Limits, LimitStatus{Limit: s.Global, From: "global"})
+	}
+	for _, p := range st.Parties {
+		share := ShareStatus{Weight: 1, Waiting: p.Waiting, Priority: p.Urgent}
+		if p.Party != nil {
+			share.Job, share.Weight = p.Party.Name, max(p.Party.Weight, 1)
+		}
+		h.Shares = append(h.Shares, share)
+	}
+	for _, sc := range st.Scopes {
+		h.Scopes = append(h.Scopes, ScopeStatus{
+			sc.Name, hostbucket.Limit(sc.Limit), sc.Waiting, sc.InFlight, sc.LearnedRate, sc.LearnedCap, l.wallTime(sc.PausedUntil),
+		})
+	}
+	for _, q := range st.Quotas {
+		h.EmptyQuotas = append(h.EmptyQuotas, QuotaStatus{q.Resource, l.wallTime(q.ResetAt)})
+	}
+	for e, b := range st.Breakers {
+		state, nextProbe := b.Status()
+		h.Breakers = append(h.Breakers, BreakerStatus{addressOf(e), string(state), nextProbe})
+	}
+	slices.SortStableFunc(h.Shares, func(a, b ShareStatus) int { return cmp.Compare(a.Job, b.Job) })
+	slices.SortFunc(h.Scopes, func(a, b ScopeStatus) int { return cmp.Compare(a.Scope, b.Scope) })
+	slices.SortFunc(h.Breakers, func(a, b BreakerStatus) int { return cmp.Compare(a.Address, b.Address) })
+	return h
+}
+
+// wallTime converts a time on the limiter's clock, where zero means none.
+func (l *Limiter) wallTime(at time.Duration) time.Time {
+	if at == 0 {
+		return time.Time{}
+	}
+	return time.Now().Add(at - l.hosts.Now())
+}

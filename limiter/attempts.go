@@ -27,6 +27,16 @@ type verdict struct {
 
 func (v *verdict) refused() bool { return v.Kind == adapt.Refused }
 
+func (v *verdict) result() Result {
+	switch {
+	case v.Kind == adapt.Refused, v.Kind == adapt.Unavailable:
+		return ResultRefusal
+	case v.Kind == adapt.Accepted && v.err == nil:
+		return ResultOK
+	}
+	return ResultError
+}
+
 // mark classes an attempt by an error that the user may have marked.
 func (v *verdict) mark(err error) {
 	switch kind, after := attempt.Inspect(err); kind {
@@ -76,6 +86,7 @@ func (a *attempts) begin(pass *pace.Pass) error {
 func (a *attempts) end(pass *pace.Pass, v *verdict) {
 	a.report(v.health)
 	change := pass.Done(&v.Result)
+	a.result = v.result()
 	if change.Paused > 0 {
 		a.settings.Logger.Warn("host paused", a.where(change.Scope, "for", change.Paused)...)
 	}
@@ -117,5 +128,6 @@ func (a *attempts) next(v *verdict) (delay time.Duration, again bool, err error)
 // backOff waits for the attempt that next has promised.
 func (a *attempts) backOff(delay time.Duration) error {
 	a.host.Count(1, 0)
+	a.tell(CallRetried, a.result, 0)
 	return a.sleep(delay)
 }

@@ -41,7 +41,7 @@ func (a *attempts) enterBreaker() error {
 	err := b.Enter(a.ctx, &a.guard.ticket, attempt.Config(a.settings.Retry).Patience(), since+left)
 	a.patience.Max -= a.limiter.hosts.Now() - since
 	if open, ok := errors.AsType[*circuit.OpenError](err); ok {
-		return a.waitError(circuit.ErrOpen, time.Until(open.RetryAt), addressOf(a.guard.endpoint)+" keeps failing")
+		return a.waitError(circuit.ErrOpen, ResultBreakerOpen, time.Until(open.RetryAt), addressOf(a.guard.endpoint)+" keeps failing")
 	}
 	if err != nil {
 		return contextError(a.ctx)

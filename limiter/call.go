@@ -22,6 +22,7 @@ type call struct {
 
 	lastStatus int // of the last refusal
 	lastErr    error
+	result     Result // if the call were to end now
 }
 
 func (c *call) init(ctx context.Context, l *Limiter, s *settings, h *pace.Host, o *options, cost int) {
@@ -48,7 +49,11 @@ func (c *call) queue(pass *pace.Pass) error {
 		return ours(err)
 	}
 	waited, err := c.host.Wait(c.ctx, &c.ask, c.patience, pass)
-	if c.patience.Max -= waited; err == nil {
+	if waited > 0 {
+		c.patience.Max -= waited
+		c.tell(CallThrottled, "", waited)
+	}
+	if err == nil {
 		return nil
 	}
 	if late, ok := errors.AsType[*pace.LateError](err); ok {
@@ -80,9 +85,9 @@ func (c *call) sleep(d time.Duration) error {
 // whereas a deadline is the caller's own business.
 func (c *call) outOfTime(byDeadline bool, retryIn time.Duration, why string) error {
 	if byDeadline {
-		return c.waitError(context.DeadlineExceeded, retryIn, why)
+		return c.waitError(context.DeadlineExceeded, ResultDeadline, retryIn, why)
 	}
-	err := c.waitError(ErrMaxSleep, retryIn, why)
+	err := c.waitError(ErrMaxSleep, ResultMaxSleep, retryIn, why)
 	c.host.Count(0, 1)
 	if c.job != nil && c.job.end(err) {
 		c.settings.Logger.Error("job aborted", "host", err.Host, "job", c.job.party.Name, "reason", why, "retry_at", err.RetryAt)
@@ -90,7 +95,8 @@ func (c *call) outOfTime(byDeadline bool, retryIn time.Duration, why string) err
 	return err
 }
 
-func (c *call) waitError(cause error, retryIn time.Duration, why string) *WaitError {
+func (c *call) waitError(cause error, result Result, retryIn time.Duration, why string) *WaitError {
+	c.result = result
 	return &WaitError{
 		Host: c.host.Key(), RetryAt: time.Now().Add(retryIn), StatusCode: c.lastStatus,
 		cause: cause, why: why, last: c.lastErr,

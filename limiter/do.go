@@ -33,6 +33,9 @@ func (l *Limiter) Do(ctx context.Context, hostOrURL string, fn func(context.Cont
 		a.guard.shared = new(tickets)
 	}
 	defer a.guard.handBack()
+	if s.observer != nil {
+		defer a.tellEnd(a.tellStart())
+	}
 	for {
 		var v verdict
 		if err := a.run(fn, &v); err != nil {

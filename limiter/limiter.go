@@ -52,6 +52,9 @@ func (l *Limiter) Reconfigure(cfg Config) error {
 	}
 	l.configure.Lock()
 	defer l.configure.Unlock()
+	if old := l.settings.Load(); old != nil {
+		s.observer = old.observer
+	}
 	l.settings.Store(s)
 	l.hosts.Configure(s.callPolicy())
 	l.bytes.Configure(s.bytePolicy())
@@ -107,19 +110,38 @@ func (l *Limiter) WaitN(ctx context.Context, hostOrURL string, cost int) error {
 		return err
 	}
 	opts := optionsOf(ctx)
-	if (opts == nil || opts.scope == "" && opts.nest == nil) && h.Free() {
+	if s.observer == nil && (opts == nil || opts.scope == "" && opts.nest == nil) && h.Free() {
 		return nil
 	}
 	var c call
 	c.init(ctx, l, s, h, opts, cost)
-	return c.queue(nil)
+	if s.observer != nil {
+		defer c.tellEnd(c.tellStart())
+	}
+	if err = c.queue(nil); err == nil {
+		c.result = ResultOK
+	}
+	return err
 }
 
 // Allow reports whether a call to the host may go now, and counts it if so. It
 // never goes ahead of a call that is waiting. A host that does not parse is not allowed.
 func (l *Limiter) Allow(hostOrURL string) bool {
-	h, err := l.host(l.settings.Load(), hostOrURL)
-	return err == nil && h.Allow()
+	s := l.settings.Load()
+	h, err := l.host(s, hostOrURL)
+	if err != nil {
+		return false
+	}
+	allowed := h.Allow()
+	if s.observer != nil {
+		end := Event{Host: h.Key(), Kind: CallEnded, Result: ResultDenied}
+		if allowed {
+			end.Result = ResultOK
+		}
+		s.observer(Event{Host: h.Key(), Kind: CallStarted})
+		s.observer(end)
+	}
+	return allowed
 }
 
 func (l *Limiter) host(s *settings, hostOrURL string) (*pace.Host, error) {

@@ -28,7 +28,8 @@ const (
 // filled in and its maps by key. It never changes.
 type settings struct {
 	Config
-	aliases aliases
+	aliases  aliases
+	observer func(Event)
 }
 
 func newSettings(cfg Config) (s *settings, err error) {

@@ -63,6 +63,9 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	defer x.guard.handBack()
+	if s.observer != nil {
+		defer x.tellEnd(x.tellStart())
+	}
 	for {
 		var v verdict
 		resp, err := x.send(&v)

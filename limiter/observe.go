@@ -1,0 +1,77 @@
+package limiter
+
+import "time"
+
+// An Event is one step of one call: a Wait, an Allow, a Do or a request.
+type Event struct {
+	Host     string
+	Kind     EventKind
+	Result   Result        // of the call if it has ended, or of the attempt that is retried
+	Duration time.Duration // of the wait, or of the whole call if it has ended
+}
+
+// An EventKind is a kind of [Event].
+type EventKind uint8
+
+// Each call starts and ends once. In between it may be throttled, which is a
+// wait in the queue, and retried any number of times.
+const (
+	CallStarted EventKind = iota
+	CallThrottled
+	CallRetried
+	CallEnded
+)
+
+// A Result is how a call or an attempt ended.
+type Result string
+
+// The results.
+const (
+	ResultOK          Result = "ok" // admitted, or answered with neither a refusal nor a failure
+	ResultError       Result = "error"
+	ResultRefusal     Result = "refusal" // by the server, a bare 503 included
+	ResultDenied      Result = "denied"  // by Allow
+	ResultCanceled    Result = "canceled"
+	ResultDeadline    Result = "deadline"
+	ResultMaxSleep    Result = "max_sleep"
+	ResultBreakerOpen Result = "breaker_open"
+)
+
+// Observe has f told of each step of every later call, for metrics; package
+// promlimit uses it. It runs on the caller's goroutine, so it must be quick and
+// safe for concurrent use.
+func (l *Limiter) Observe(f func(Event)) {
+	l.configure.Lock()
+	defer l.configure.Unlock()
+	s := *l.settings.Load()
+	if earlier := s.observer; earlier == nil {
+		s.observer = f
+	} else {
+		s.observer = func(e Event) { earlier(e); f(e) }
+	}
+	l.settings.Store(&s)
+}
+
+func (c *call) tell(kind EventKind, result Result, d time.Duration) {
+	if observer := c.settings.observer; observer != nil {
+		observer(Event{Host: c.host.Key(), Kind: kind, Result: result, Duration: d})
+	}
+}
+
+// tellStart returns the time to give to tellEnd. Both are for observed calls only.
+func (c *call) tellStart() time.Duration {
+	c.tell(CallStarted, "", 0)
+	return c.limiter.hosts.Now()
+}
+
+func (c *call) tellEnd(start time.Duration) {
+	result := c.result
+	if result == "" || result == ResultError || result == ResultRefusal {
+		if c.ctx.Err() != nil {
+			result = ResultCanceled
+		} else if result == "" {
+			result = ResultError
+		}
+	}
+	c.tell(CallEnded, result, c.limiter.hosts.Now()-start)
+}

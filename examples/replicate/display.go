@@ -1,0 +1,146 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/hostpace/hostpace/limiter"
+)
+
+// maxLiveLines is what fits any terminal. A taller frame could not be redrawn.
+const maxLiveLines = 22
+
+// watch shows frame until stop is called, and then once more. A terminal is
+// redrawn in place. A file or pipe gets plain text, ever less often.
+func watch(w io.Writer, terminal bool, frame func() string) (stop func()) {
+	began, drawn := time.Now(), 0
+	draw := func(final bool) {
+		text := frame()
+		if !terminal {
+			fmt.Fprintf(w, "after %v\n%s\n", time.Since(began).Round(100*time.Millisecond), text)
+			return
+		}
+		if lines := strings.SplitAfter(text, "\n"); !final && len(lines) > maxLiveLines {
+			text = "…\n" + strings.Join(lines[len(lines)-maxLiveLines:], "")
+		}
+		// Go up and erase the last frame; draw with wrapping off, so that lines can be counted.
+		fmt.Fprintf(w, "\r%s\x1b[J\x1b[?7l%s\n\x1b[?7h", strings.Repeat("\x1b[A", drawn), text)
+		drawn = strings.Count(text, "\n") + 1
+	}
+
+	stopped := make(chan struct{})
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		for {
+			pause := 200 * time.Millisecond
+			if !terminal {
+				pause = min(max(time.Since(began)/10, 2*time.Second), time.Minute)
+			}
+			select {
+			case <-stopped:
+				draw(true)
+				return
+			case <-time.After(pause):
+				draw(false)
+			}
+		}
+	})
+	return func() { close(stopped); wg.Wait() }
+}
+
+func isTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	if !ok || os.Getenv("TERM") == "dumb" {
+		return false
+	}
+	info, err := file.Stat()
+	return err == nil && info.Mode()&os.ModeCharDevice != 0
+}
+
+// table aligns rows whose cells are parted by tabs.
+func table(rows ...string) string {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
+	for _, row := range rows {
+		fmt.Fprintln(w, row)
+	}
+	w.Flush()
+	return text.String()
+}
+
+// printable keeps text from a document or a server from driving the terminal.
+func printable(text string) string {
+	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return strconv.Quote(text)
+	}
+	return text
+}
+
+// A speedometer turns a growing count into its rate over the last few seconds.
+type speedometer struct{ samples []sample }
+
+type sample struct {
+	at    time.Time
+	count int64
+}
+
+func (s *speedometer) read(count int64) string {
+	now := time.Now()
+	s.samples = append(s.samples, sample{now, count})
+	for len(s.samples) > 2 && now.Sub(s.samples[1].at) >= 2*time.Second {
+		s.samples = s.samples[1:]
+	}
+	first := s.samples[0]
+	if !now.After(first.at) || count < first.count {
+		return "-"
+	}
+	return fmt.Sprintf("%.1f/s", float64(count-first.count)/now.Sub(first.at).Seconds())
+}
+
+// progressFrame returns a function that describes the replications and their hosts.
+func progressFrame(all []*replication, lim *limiter.Limiter) func() string {
+	speeds := map[string]*speedometer{}
+	return func() string {
+		jobs := []string{"read\tcopied\tfailed\tto read\treplication"}
+		for _, r := range all {
+			p := r.status()
+			jobs = append(jobs, fmt.Sprintf("%d\t%d\t%d\t%d\t%s", p.read, p.copied, p.failed, p.pending, r.job.Name))
+		}
+		hosts := []string{"rate\tlimit\twaiting\trefused\thost"}
+		for _, h := range lim.Snapshot() {
+			if speeds[h.Host] == nil {
+				speeds[h.Host] = new(speedometer)
+			}
+			rate := speeds[h.Host].read(int64(h.Totals.Admitted))
+			hosts = append(hosts, fmt.Sprintf("%s\t%s\t%d\t%d\t%s", rate, describeLimit(h), h.Waiting, h.Totals.Refused, h.Host))
+		}
+		return table(jobs...) + table(hosts...)
+	}
+}
+
+func describeLimit(h limiter.HostStatus) string {
+	var parts []string
+	for _, l := range h.Limits {
+		parts = append(parts, l.Limit.String())
+	}
+	for _, s := range h.Scopes {
+		parts = append(parts, fmt.Sprintf("%s: %v", s.Scope, s.Limit))
+	}
+	if h.LearnedRate > 0 {
+		parts = append(parts, fmt.Sprintf("%.1f/s learned", h.LearnedRate))
+	}
+	if pause := time.Until(h.PausedUntil); pause > 0 {
+		parts = append(parts, fmt.Sprintf("paused %v", pause.Round(time.Second)))
+	}
+	if parts == nil {
+		return "none known"
+	}
+	return strings.Join(parts, ", ")
+}

@@ -26,7 +26,6 @@ type global struct {
 
 type globalSeat struct {
 	host  *Host
-	party fair.Party
 	entry fair.Entry[*globalSeat]
 	cost  int
 	taken bool // under the host's lock
@@ -52,7 +51,7 @@ func (g *global) take(now time.Duration, seat *globalSeat, cost int) bool {
 		defer g.schedule()
 		if seat.cost = cost; !seat.taken {
 			seat.taken, seat.entry.Value = true, seat
-			g.seats.Push(&seat.entry, &seat.party, fair.Ordinary)
+			g.seats.Push(&seat.entry, &seat.host.party, fair.Ordinary)
 		}
 	}
 	if head := g.seats.Head(); head != nil && head.Value != seat || g.limit.ReadyAt(g.now, cost) > g.now {

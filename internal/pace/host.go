@@ -43,7 +43,8 @@ type state struct {
 	holders fair.List[*Hold]
 	held    meter.Set // the holders' limits
 	pause   pause
-	queue   *queue // nil while nobody waits
+	queue   *queue     // nil while nobody waits
+	party   fair.Party // under the global limit
 
 	inFlight int
 	whole    scope // the calls that name no scope

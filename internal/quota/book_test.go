@@ -73,6 +73,17 @@ func TestOnlyALaterRequestRaisesWhatRemains(t *testing.T) {
 	assert.Len(t, c.flood(), 9)
 }
 
+func TestARaiseAllowsForRequestsThatOvertookIt(t *testing.T) {
+	var c client
+	c.call(says("", 5, 30*sec))
+	slowOut := c.send()
+	c.call(says("", 3, 30*sec))
+	slowBack := c.send()
+	c.answer(slowOut, says("", 8, 30*sec)) // the server refilled, and saw this one last
+	c.answer(slowBack, says("", 9, 30*sec))
+	assert.Len(t, c.flood(), 8)
+}
+
 func TestTheEarliestResetHoldsUntilItsRefillIsSpent(t *testing.T) {
 	for remaining, want := range map[int64]time.Duration{1: 10 * sec, 2: 10*sec + 900*time.Millisecond} {
 		var c client

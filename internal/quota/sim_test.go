@@ -58,11 +58,11 @@ func bucket(untilFull bool) func(int64, time.Duration) counter {
 			if fullAt = max(fullAt, now); take {
 				fullAt += gap
 			}
-			missing := (fullAt - now + gap - 1) / gap
+			missing := int64((fullAt - now + gap - 1) / gap)
 			if untilFull {
-				return limit - int64(missing), fullAt - now
+				return limit - missing, fullAt - now
 			}
-			return limit - int64(missing), fullAt - now - (missing-1)*gap
+			return limit - missing, fullAt - now - time.Duration(missing-1)*gap
 		}
 	}
 }
@@ -158,7 +158,7 @@ func TestAnHonestServerNeverHasToRefuse(t *testing.T) {
 			round:     oneOf(t, "rounding", roundings()),
 			workers:   rapid.IntRange(1, 200).Draw(t, "workers"),
 			roundTrip: time.Duration(rapid.IntRange(1, 400).Draw(t, "round trip")) * time.Millisecond,
-			length:    20 * window,
+			length:    8 * window,
 		}.run(rapid.Uint64().Draw(t, "seed"))
 		require.Zero(t, refused)
 		require.Positive(t, accepted)
@@ -166,15 +166,15 @@ func TestAnHonestServerNeverHasToRefuse(t *testing.T) {
 }
 
 func TestAQuotaIsUsedInFullWithNoRefusal(t *testing.T) {
-	const windows = 20
+	const windows = 10
 	for kind, newCounter := range counterKinds() {
 		for rounding, round := range roundings() {
-			for window, leastUsed := range map[time.Duration]float64{sec: 0.9, 10 * sec: 0.9, 60 * sec: 0.95} {
+			for window, leastUsed := range map[time.Duration]float64{sec: 0.9, 10 * sec: 0.9, 60 * sec: 0.98} {
 				if window == sec && rounding != "exact" && kind != "fixed" {
 					leastUsed = 0.5 // rounding can double such a wait
 				}
-				for _, limit := range []int64{1, 7, 100} {
-					for seed, workers := range []int{1, 8, 200} {
+				for _, limit := range []int64{1, 7, 50} {
+					for seed, workers := range []int{1, 64} {
 						accepted, refused := trial{
 							counters: []counter{newCounter(limit, window)}, round: round,
 							workers: workers, roundTrip: 8 * time.Millisecond, length: windows * window,

@@ -1,0 +1,365 @@
+package limiter_test
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hostpace/hostpace/limiter"
+)
+
+// A quotaState is what a quotaServer has to tell a client. Times are by its own clock.
+type quotaState struct {
+	resource         string
+	limit, remaining int
+	window           time.Duration
+	now, reset       time.Time
+}
+
+func (s quotaState) wait() time.Duration { return s.reset.Sub(s.now) }
+func (s quotaState) seconds() int        { return int((s.wait() + time.Second - 1) / time.Second) }
+
+// A quotaDialect writes header lines.
+type quotaDialect func(quotaState) string
+
+func gitHubQuota(s quotaState) string {
+	return fmt.Sprintf("X-RateLimit-Limit: %d\nX-RateLimit-Remaining: %d\nX-RateLimit-Reset: %d\nX-RateLimit-Resource: %s",
+		s.limit, s.remaining, s.reset.Unix(), s.resource)
+}
+
+func quotaDialects() map[string]quotaDialect {
+	separate := func(prefix, suffix string, reset func(quotaState) any) quotaDialect {
+		return func(s quotaState) string {
+			return fmt.Sprintf("%[1]sLimit%[2]s: %[3]d\n%[1]sRemaining%[2]s: %[4]d\n%[1]sReset%[2]s: %[5]v",
+				prefix, suffix, s.limit, s.remaining, reset(s))
+		}
+	}
+	epoch := func(s quotaState) any { return s.reset.Unix() }
+	seconds := func(s quotaState) any { return s.seconds() }
+	return map[string]quotaDialect{
+		"draft 08": func(s quotaState) string {
+			return fmt.Sprintf("RateLimit: \"day\";r=9999;t=9999, \"burst\";r=%d;t=%d\nRateLimit-Policy: \"burst\";q=%d;w=%.0f",
+				s.remaining, s.seconds(), s.limit, s.window.Seconds())
+		},
+		"draft 07": func(s quotaState) string {
+			return fmt.Sprintf("RateLimit: limit=%d, remaining=%d, reset=%d", s.limit, s.remaining, s.seconds())
+		},
+		"Docker Hub": func(s quotaState) string {
+			return fmt.Sprintf("ratelimit-limit: %d;w=%.0f\nratelimit-remaining: %d;w=%.0[2]f", s.limit, s.window.Seconds(), s.remaining)
+		},
+		"Discord": func(s quotaState) string {
+			return fmt.Sprintf("X-RateLimit-Remaining: %d\nX-RateLimit-Reset-After: %.3f\nX-RateLimit-Bucket: abcd", s.remaining, s.wait().Seconds()+0.0005)
+		},
+		"GitHub":           gitHubQuota,
+		"draft 06":         separate("RateLimit-", "", seconds),
+		"seconds from now": separate("X-RateLimit-", "", seconds),
+		"GitLab":           separate("RateLimit-", "", epoch),
+		"Okta":             separate("X-Rate-Limit-", "", epoch),
+		"Atlassian":        separate("X-RateLimit-", "", func(s quotaState) any { return s.reset.UTC().Format("2006-01-02T15:04Z") }),
+		"OpenAI":           separate("x-ratelimit-", "-requests", func(s quotaState) any { return s.wait() }),
+	}
+}
+
+// A quotaServer allows limit requests in each fixed window, for each credential, and
+// counts searches apart. It is 2 to 20 ms away, so requests overtake one another.
+type quotaServer struct {
+	limit   int
+	window  time.Duration
+	dialect quotaDialect
+	skew    time.Duration
+	refusal int // the status; zero means 429
+
+	mu                sync.Mutex
+	rng               rand.PCG
+	used              map[string]int
+	accepted, refused int
+}
+
+func (s *quotaServer) travel() {
+	s.mu.Lock()
+	d := time.Millisecond + time.Duration(s.rng.Uint64()%uint64(9*time.Millisecond))
+	s.mu.Unlock()
+	time.Sleep(d)
+}
+
+func (s *quotaServer) RoundTrip(req *http.Request) (*http.Response, error) {
+	s.travel()
+	defer s.travel()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	state := quotaState{resource: "core", limit: s.limit, window: s.window, now: time.Now().Add(s.skew)}
+	state.reset = state.now.Truncate(s.window).Add(s.window)
+	if strings.Contains(req.URL.Path, "/search/") {
+		state.resource = "search"
+	}
+	if s.used == nil {
+		s.used = map[string]int{}
+	}
+	resp := &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: http.NoBody}
+	counter := fmt.Sprint(req.Header.Get("Authorization"), state.resource, state.reset.Unix())
+	if s.used[counter] < s.limit {
+		s.used[counter]++
+		s.accepted++
+	} else {
+		resp.StatusCode = cmp.Or(s.refusal, http.StatusTooManyRequests)
+		s.refused++
+	}
+	state.remaining = s.limit - s.used[counter]
+	resp.Header.Set("Date", state.now.UTC().Format(http.TimeFormat))
+	for line := range strings.Lines(s.dialect(state)) {
+		name, value, _ := strings.Cut(line, ":")
+		resp.Header.Add(name, strings.TrimSpace(value))
+	}
+	return resp, nil
+}
+
+// A quotaUser calls a server through a limiter with the zero Config.
+type quotaUser struct {
+	*limiter.Limiter
+	transport http.RoundTripper
+}
+
+func newQuotaUser(t *testing.T, server http.RoundTripper) quotaUser {
+	l, err := limiter.New(limiter.Config{})
+	require.NoError(t, err)
+	return quotaUser{l, l.Transport(server)}
+}
+
+// get returns how long a call took, and an error unless it got a 200.
+func (u quotaUser) get(ctx context.Context, token, path string) (time.Duration, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://api.example.com"+path, nil)
+	if err != nil {
+		return 0, err
+	}
+	req.Header.Set("Authorization", "Bearer "+token)
+	start := time.Now()
+	resp, err := u.transport.RoundTrip(req)
+	if err == nil && resp.StatusCode != http.StatusOK {
+		err = fmt.Errorf("status %d", resp.StatusCode)
+	}
+	return time.Since(start), err
+}
+
+// spend makes n calls in a row, and returns how long they took.
+func (u quotaUser) spend(t *testing.T, n int, token, path string) (total time.Duration) {
+	for range n {
+		took, err := u.get(t.Context(), token, path)
+		require.NoError(t, err)
+		total += took
+	}
+	return total
+}
+
+// hammer keeps workers calling for a time. target gives each one's token and path.
+func (u quotaUser) hammer(t *testing.T, workers int, d time.Duration, target func(worker int) (token, path string)) {
+	ctx, cancel := context.WithCancel(t.Context())
+	time.AfterFunc(d, cancel)
+	var wg sync.WaitGroup
+	for worker := range workers {
+		wg.Go(func() {
+			token, path := target(worker)
+			var err error
+			for err == nil {
+				_, err = u.get(ctx, token, path)
+			}
+			assert.ErrorIs(t, err, context.Canceled)
+		})
+	}
+	wg.Wait()
+}
+
+func TestAQuotaInAnyDialectIsUsedInFullWithNoRefusal(t *testing.T) {
+	for name, dialect := range quotaDialects() {
+		for _, skew := range []time.Duration{0, -3*time.Hour + 700*time.Millisecond} {
+			t.Run(fmt.Sprintf("%s, clock off by %v", name, skew), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					server := &quotaServer{limit: 40, window: time.Minute, dialect: dialect, skew: skew}
+					newQuotaUser(t, server).hammer(t, 64, 3*time.Minute+5*time.Second, func(worker int) (string, string) {
+						return "a", fmt.Sprintf("/kind%d/item", worker%3)
+					})
+					assert.Equal(t, 4*40, server.accepted)
+					assert.Zero(t, server.refused)
+				})
+			})
+		}
+	}
+}
+
+func TestTheFirstRequestsToAHostCountAgainstItsQuota(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := &quotaServer{limit: 10, window: time.Minute, dialect: gitHubQuota}
+		newQuotaUser(t, server).hammer(t, 64, time.Second, func(int) (string, string) { return "a", "/" })
+		assert.Equal(t, 10, server.accepted)
+		assert.Zero(t, server.refused)
+	})
+}
+
+func TestAQuotaIsSharedByMorePathsThanAreRemembered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := &quotaServer{limit: 300, window: 10 * time.Second, dialect: gitHubQuota}
+		newQuotaUser(t, server).hammer(t, 200, 33*time.Second, func(worker int) (string, string) {
+			return "a", fmt.Sprintf("/doc%d", worker)
+		})
+		assert.Equal(t, 4*300, server.accepted)
+		assert.Zero(t, server.refused)
+	})
+}
+
+func TestManyTenantsEachUseTheirWholeQuota(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const tenants = 50
+		server := &quotaServer{limit: 12, window: time.Minute, dialect: gitHubQuota}
+		newQuotaUser(t, server).hammer(t, 8*tenants, 123*time.Second, func(worker int) (string, string) {
+			return fmt.Sprint(worker % tenants), []string{"/repos/a", "/search/issues"}[worker/tenants%2]
+		})
+		assert.Equal(t, 3*2*tenants*12, server.accepted)
+		assert.Zero(t, server.refused)
+	})
+}
+
+func TestAnEmptyQuotaStopsOnlyItsOwnAccountAndResource(t *testing.T) {
+	for name, tc := range map[string]struct{ spent, stopped, freeToken, free string }{
+		"one tenant stops no other":  {"/repos/a", "/users/b", "other", "/repos/a"},
+		"search does not stop core":  {"/search/issues", "/search/users", "token", "/repos/a"},
+		"core does not stop search":  {"/repos/a", "/orgs/b", "token", "/search/issues"},
+		"nor under a version prefix": {"/api/v3/search/issues", "/api/v3/search/users", "token", "/api/v3/repos/a"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				server := &quotaServer{limit: 5, window: time.Hour, dialect: gitHubQuota}
+				user := newQuotaUser(t, server)
+				user.spend(t, 5, "token", tc.spent)
+				var stopped sync.WaitGroup
+				stopped.Go(func() {
+					took, err := user.get(t.Context(), "token", tc.stopped)
+					assert.NoError(t, err)
+					assert.InDelta(t, 3600, took.Seconds(), 1)
+				})
+				synctest.Wait()
+				assert.Less(t, user.spend(t, 5, tc.freeToken, tc.free), time.Second)
+				stopped.Wait()
+				assert.Zero(t, server.refused)
+			})
+		})
+	}
+}
+
+func TestARefusalForAnEmptyQuotaIsWaitedOutAndSlowsNothing(t *testing.T) {
+	for name, tc := range map[string]struct {
+		status int
+		extra  string
+		wait   time.Duration
+	}{
+		"403":                  {http.StatusForbidden, "", 10 * time.Minute},
+		"429":                  {http.StatusTooManyRequests, "", 10 * time.Minute},
+		"403 with Retry-After": {http.StatusForbidden, "\nRetry-After: 900", 15 * time.Minute},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				server := &quotaServer{limit: 20, window: 10 * time.Minute, refusal: tc.status}
+				server.dialect = func(s quotaState) string { return gitHubQuota(s) + tc.extra }
+				user := newQuotaUser(t, server)
+				user.spend(t, 10, "secret", "/repos/a")
+				newQuotaUser(t, server).spend(t, 10, "secret", "/repos/a") // another process takes the rest
+
+				var waiting sync.WaitGroup
+				for range 5 {
+					waiting.Go(func() {
+						took, err := user.get(t.Context(), "secret", "/repos/a")
+						assert.NoError(t, err)
+						assert.InDelta(t, tc.wait.Seconds(), took.Seconds(), 1.5)
+					})
+				}
+				time.Sleep(time.Second)
+				assert.Less(t, user.spend(t, 20, "other", "/repos/a"), time.Second)
+				host := user.Snapshot()[0]
+				assert.Zero(t, host.LearnedRate)
+				assert.Zero(t, host.PausedUntil)
+				require.Len(t, host.EmptyQuotas, 2)
+				assert.Equal(t, "core", host.EmptyQuotas[0].Resource)
+				text, err := json.Marshal(host)
+				require.NoError(t, err)
+				assert.NotContains(t, string(text), "secret")
+
+				waiting.Wait()
+				assert.Equal(t, 5, server.refused)
+				assert.Zero(t, user.Snapshot()[0].LearnedRate)
+			})
+		})
+	}
+}
+
+func TestAResetBeyondMaxSleepFailsCallsAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := &quotaServer{limit: 15, window: 2 * time.Hour, dialect: gitHubQuota}
+		user, reset := newQuotaUser(t, server), time.Now().Add(2*time.Hour)
+		check := func() {
+			took, err := user.get(t.Context(), "a", "/repos/a")
+			assert.Less(t, took, time.Second)
+			if late, ok := errors.AsType[*limiter.WaitError](err); ok {
+				assert.ErrorIs(t, err, limiter.ErrMaxSleep)
+				assert.ErrorContains(t, err, "quota")
+				assert.WithinDuration(t, reset, late.RetryAt, time.Second)
+			} else {
+				assert.NoError(t, err)
+			}
+		}
+		var queued sync.WaitGroup // most of these are asleep when the quota runs out
+		for range 50 {
+			queued.Go(check)
+		}
+		queued.Wait()
+		check()
+		assert.Equal(t, 15, server.accepted)
+		assert.Zero(t, server.refused)
+		assert.EqualValues(t, 51-15, user.Snapshot()[0].Totals.Aborted)
+	})
+}
+
+func TestHostileQuotaHeadersNeverStall(t *testing.T) {
+	const free, probing = time.Second, 21 * time.Second // for 20 calls
+	for lines, atMost := range map[string]time.Duration{
+		"X-RateLimit-Remaining: -1\nX-RateLimit-Reset: 3600":                          free,
+		"X-RateLimit-Remaining: NaN\nX-RateLimit-Reset: 3600":                         free,
+		"X-RateLimit-Remaining: 99999999999999999999999\nX-RateLimit-Limit: 1":        free,
+		"X-Rate-Limit-Limit: 0\nX-Rate-Limit-Remaining: 0\nX-Rate-Limit-Reset: 3600":  free,
+		"X-RateLimit-Remaining: 1\nX-RateLimit-Reset: 3600":                           free,
+		"RateLimit: a;r=0;t=3600\nAge: 60":                                            free,
+		"RateLimit: a;r=0;t=3600\nRateLimit-Policy: a;q=1;qu=\"concurrent-requests\"": free,
+		"RateLimit: \";;,=\x00\xff":                                                   free,
+		"RateLimit: " + strings.Repeat("a;r=0;t=3600,", 10_000):                       free,
+		"X-RateLimit-Remaining: 0":                                                    probing,
+		"X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 0":                              probing,
+		"X-RateLimit-Remaining: 0\nX-RateLimit-Reset: -5":                             probing,
+		"X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 99999999999999999999":           probing,
+		"X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 1980-01-01T00:00Z":              probing,
+		"RateLimit: a;r=0;t=80000\nRateLimit-Policy: a;q=1;w=1":                       probing,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			server := &quotaServer{limit: 100, window: time.Hour, dialect: func(quotaState) string { return lines }}
+			assert.Less(t, newQuotaUser(t, server).spend(t, 20, "a", "/"), atMost, "%.80q", lines)
+		})
+	}
+}
+
+func TestAQuotaThatTheServerDropsIsForgotten(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := &quotaServer{limit: 3, window: time.Minute, dialect: gitHubQuota}
+		user := newQuotaUser(t, server)
+		user.spend(t, 3, "a", "/")
+		server.limit, server.dialect = 1000, func(quotaState) string { return "" }
+		assert.InDelta(t, 61, user.spend(t, 50, "a", "/").Seconds(), 1)
+	})
+}

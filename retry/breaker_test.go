@@ -126,15 +126,27 @@ func TestAnotherProbeFollows(t *testing.T) {
 		require.NoError(t, b.Do(t.Context(), retry.Config{}, answer(nil, 0)))
 		assert.Equal(t, 10*time.Second, time.Since(start))
 	})
-	bubble(t, "a poisoned one, from another caller", func(t *testing.T) {
-		b, start := probeDue(t), time.Now()
-		var poisoned sync.WaitGroup
-		eager := retry.Config{Backoff: backoff.Policy{Max: time.Millisecond}, MaxTime: 5 * time.Second}
-		poisoned.Go(func() { assert.Error(t, b.Do(t.Context(), eager, answer(errBroken, 0))) })
-		time.Sleep(10 * time.Millisecond)
-		require.NoError(t, b.Do(t.Context(), retry.Config{}, answer(nil, 0)))
-		assert.Less(t, time.Since(start), time.Second)
-		poisoned.Wait()
+	bubble(t, "one that fails, from the caller next in line", func(t *testing.T) {
+		b := afterFailures(t, retry.BreakerConfig{}, 5)
+		eager := retry.Config{Backoff: backoff.Policy{Max: time.Millisecond}}
+		var probers []int
+		var callers sync.WaitGroup
+		for caller := range 8 {
+			callers.Go(func() {
+				assert.NoError(t, b.Do(t.Context(), eager, func(context.Context) error {
+					if !b.Open() {
+						return nil
+					}
+					if probers = append(probers, caller); len(probers) < 10 {
+						return errBroken
+					}
+					return nil
+				}))
+			})
+			synctest.Wait()
+		}
+		callers.Wait()
+		assert.Equal(t, []int{0, 1, 2, 3, 4, 5, 6, 7, 0, 1}, probers)
 	})
 }
 

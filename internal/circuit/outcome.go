@@ -33,8 +33,14 @@ func OutcomeOf(ctx context.Context, err error) Outcome {
 	if ctx.Err() != nil {
 		return Abandoned
 	}
-	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+	if DialFailed(err) {
 		return DialFailure
 	}
 	return Failure
+}
+
+// DialFailed reports whether err says that no connection was made.
+func DialFailed(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && (op.Op == "dial" || op.Op == "proxyconnect")
 }

@@ -193,6 +193,16 @@ func TestSources(t *testing.T) {
 		require.NoError(t, p.Push(0, "a", 0))
 		assert.Len(t, p.Batch(), 1)
 	})
+	bubble(t, "no ninth round goes while the last probes are awaited", func(t *testing.T) {
+		p := filled(t, config{SourceRetryDelay: time.Second, ItemRetryDelay: time.Hour}, 1000, "a")
+		backOff(t, p)
+		probes := 0
+		for range 600 {
+			probes += len(p.Batch())
+			time.Sleep(time.Second)
+		}
+		assert.Equal(t, 80, probes)
+	})
 	bubble(t, "a silent one gets 8 rounds of 10 probes in about 20 minutes, and is dropped", func(t *testing.T) {
 		p := filled(t, config{}, 100, "dead")
 		require.Len(t, p.Batch(), 100)

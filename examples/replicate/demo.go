@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hostpace/hostpace/hostbucket"
 	"github.com/hostpace/hostpace/internal/fakecouch"
 	"github.com/hostpace/hostpace/limiter"
 	"github.com/hostpace/hostpace/limiter/couchdb"
@@ -20,16 +22,15 @@ import (
 
 const (
 	demoRate, demoBurst = 100, 20 // what each server admits
-	demoDocs            = 1000    // in each database
+	demoDocs            = 750     // in each database
 )
 
 func demoDatabases() []string { return []string{"orders", "users", "photos"} }
 
 // A trial is one way to run the demonstration's replications, on a server of its own.
 type trial struct {
-	name   string
-	fields string           // more for each replication document
-	lim    *limiter.Limiter // nil: without hostpace
+	name string
+	lim  *limiter.Limiter // nil: without hostpace
 
 	server *fakecouch.Server
 	gate   *fakecouch.Gate
@@ -47,13 +48,13 @@ func demo(ctx context.Context, stdout, stderr io.Writer) int {
 }
 
 func runDemo(ctx context.Context, w io.Writer) error {
-	told, err1 := limiter.New(couchdb.Replayable(limiter.Config{}))
+	told, err1 := limiter.New(couchdb.Replayable(limiter.Config{Default: hostbucket.Per(demoRate, time.Second)}))
 	untold, err2 := limiter.New(couchdb.Replayable(limiter.Config{}))
 	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
 	trials := []*trial{
-		{name: "limit configured", lim: told, fields: fmt.Sprintf(`, "src_rate_limit": %d, "src_rate_period": 1`, demoRate)},
+		{name: "limit configured", lim: told},
 		{name: "limit unknown", lim: untold},
 		{name: "without hostpace"},
 	}
@@ -67,10 +68,11 @@ func runDemo(ctx context.Context, w io.Writer) error {
 
 	fmt.Fprintf(w, "Three replications of %d documents share a host that refuses above %d requests\n"+
 		"a second. Here they are three times over, each time on a server of their own.\n\n", demoDocs, demoRate)
+	began := time.Now()
 	stopWatching := watch(w, isTerminal(w), func() string {
 		rows := []string{"\tdocuments\trate\tlimit\twaiting\trefused"}
 		for _, t := range trials {
-			rows = append(rows, t.progress())
+			rows = append(rows, t.progress(began))
 		}
 		return table(rows...)
 	})
@@ -86,12 +88,11 @@ func runDemo(ctx context.Context, w io.Writer) error {
 	}
 
 	rows := []string{"\ttime\tlimit used\taccepted\trefused\tper 100"}
-	for _, t := range trials {
-		errs = append(errs, t.verify())
+	for i, t := range trials {
+		if err := cmp.Or(errs[i], t.verify()); err != nil {
+			return fmt.Errorf("%s: %w", t.name, err)
+		}
 		rows = append(rows, t.summary())
-	}
-	if err := errors.Join(errs...); err != nil {
-		return err
 	}
 	fmt.Fprintf(w, "%s\nEvery target equals its source, with its deletions, conflicts and attachments.\n"+
 		"Without hostpace, each refused request backed off by itself, from 50 ms to 1 s.\n"+
@@ -114,12 +115,12 @@ func (t *trial) prepare() (stop func(), err error) {
 		if err := t.server.Admin().Load(db, fakecouch.Sample(demoDocs)...); err != nil {
 			return listener.Close, err
 		}
-		s, err := parseSpec(fmt.Appendf(nil, `{"_id": %q, "source": "%s/%[1]s", "target": "%[2]s/%[1]s-copy", "create_target": true%[3]s}`,
-			db, listener.URL, t.fields))
+		s, err := parseSpec(fmt.Appendf(nil, `{"_id": %q, "source": "%s/%[1]s", "target": "%[2]s/%[1]s-copy", "create_target": true}`,
+			db, listener.URL))
 		if err != nil {
 			return listener.Close, err
 		}
-		t.all = append(t.all, newReplication(s, tuning{workers: 6, batchSize: 10, checkpointEvery: 5 * time.Second}, transport))
+		t.all = append(t.all, newReplication(s, tuning{workers: 4, batchSize: 10, checkpointEvery: 5 * time.Second}, transport))
 	}
 	return listener.Close, nil
 }
@@ -143,16 +144,16 @@ func (t *trial) verify() error {
 			return err
 		}
 		if !maps.Equal(source, target) {
-			return fmt.Errorf("%s: the copy of %s differs from it", t.name, db)
+			return fmt.Errorf("the copy of %s differs from it", db)
 		}
 	}
 	return nil
 }
 
-func (t *trial) progress() string {
+func (t *trial) progress(began time.Time) string {
 	var docs []string
 	for _, r := range t.all {
-		docs = append(docs, fmt.Sprintf("%4d", r.status().read))
+		docs = append(docs, fmt.Sprintf("%3d", r.status().read))
 	}
 	limit, waiting := "-", "-"
 	if t.lim != nil {
@@ -161,7 +162,7 @@ func (t *trial) progress() string {
 		}
 	}
 	return fmt.Sprintf("%s\t%s\t%-7s\t%-15s\t%s\t%d",
-		t.name, strings.Join(docs, " "), t.speed.read(t.gate.Accepted.Load()), limit, waiting, t.gate.Refused.Load())
+		t.name, strings.Join(docs, " "), t.speed.read(began, t.gate.Accepted.Load()), limit, waiting, t.gate.Refused.Load())
 }
 
 func (t *trial) summary() string {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -14,8 +15,12 @@ import (
 	"github.com/hostpace/hostpace/limiter"
 )
 
-// maxLiveLines is what fits any terminal. A taller frame could not be redrawn.
-const maxLiveLines = 22
+const (
+	maxLiveLines = 22 // what fits a small terminal
+
+	lineUp, eraseBelow = "\x1b[A", "\x1b[J"
+	wrapOff, wrapOn    = "\x1b[?7l", "\x1b[?7h"
+)
 
 // watch shows frame until stop is called, and then once more. A terminal is
 // redrawn in place. A file or pipe gets plain text, ever less often.
@@ -27,11 +32,13 @@ func watch(w io.Writer, terminal bool, frame func() string) (stop func()) {
 			fmt.Fprintf(w, "after %v\n%s\n", time.Since(began).Round(100*time.Millisecond), text)
 			return
 		}
-		if lines := strings.SplitAfter(text, "\n"); !final && len(lines) > maxLiveLines {
-			text = "…\n" + strings.Join(lines[len(lines)-maxLiveLines:], "")
+		if !final { // it must neither scroll nor wrap, or its lines could not be counted
+			if lines := strings.SplitAfter(text, "\n"); len(lines) > maxLiveLines {
+				text = "…\n" + strings.Join(lines[len(lines)-maxLiveLines:], "")
+			}
+			text = wrapOff + text + wrapOn
 		}
-		// Go up and erase the last frame; draw with wrapping off, so that lines can be counted.
-		fmt.Fprintf(w, "\r%s\x1b[J\x1b[?7l%s\n\x1b[?7h", strings.Repeat("\x1b[A", drawn), text)
+		fmt.Fprintf(w, "\r%s%s%s\n", strings.Repeat(lineUp, drawn), eraseBelow, text)
 		drawn = strings.Count(text, "\n") + 1
 	}
 
@@ -91,7 +98,11 @@ type sample struct {
 	count int64
 }
 
-func (s *speedometer) read(count int64) string {
+// read takes the count so far, which was zero when it began.
+func (s *speedometer) read(began time.Time, count int64) string {
+	if s.samples == nil {
+		s.samples = []sample{{began, 0}}
+	}
 	now := time.Now()
 	s.samples = append(s.samples, sample{now, count})
 	for len(s.samples) > 2 && now.Sub(s.samples[1].at) >= 2*time.Second {
@@ -106,7 +117,7 @@ func (s *speedometer) read(count int64) string {
 
 // progressFrame returns a function that describes the replications and their hosts.
 func progressFrame(all []*replication, lim *limiter.Limiter) func() string {
-	speeds := map[string]*speedometer{}
+	began, speeds := time.Now(), map[string]*speedometer{}
 	return func() string {
 		jobs := []string{"read\tcopied\tfailed\tto read\treplication"}
 		for _, r := range all {
@@ -118,7 +129,7 @@ func progressFrame(all []*replication, lim *limiter.Limiter) func() string {
 			if speeds[h.Host] == nil {
 				speeds[h.Host] = new(speedometer)
 			}
-			rate := speeds[h.Host].read(int64(h.Totals.Admitted))
+			rate := speeds[h.Host].read(began, int64(h.Totals.Admitted))
 			hosts = append(hosts, fmt.Sprintf("%s\t%s\t%d\t%d\t%s", rate, describeLimit(h), h.Waiting, h.Totals.Refused, h.Host))
 		}
 		return table(jobs...) + table(hosts...)
@@ -139,8 +150,5 @@ func describeLimit(h limiter.HostStatus) string {
 	if pause := time.Until(h.PausedUntil); pause > 0 {
 		parts = append(parts, fmt.Sprintf("paused %v", pause.Round(time.Second)))
 	}
-	if parts == nil {
-		return "none known"
-	}
-	return strings.Join(parts, ", ")
+	return cmp.Or(strings.Join(parts, ", "), "-")
 }

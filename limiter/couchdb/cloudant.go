@@ -29,7 +29,8 @@ const (
 
 // Cloudant paces a Cloudant instance by its provisioned capacity. Each unit is
 // 100 reads, 50 writes and 5 global queries a second, and each class becomes a
-// scope that waits, pauses and learns by itself. Call it once for each instance.
+// scope that waits, pauses and learns by itself. Call it once for each instance,
+// with the hostname that requests use.
 //
 // _bulk_get and _bulk_docs cost one for each document, gzipped or not. A query
 // of a partition costs one read: Cloudant charges more for many rows, but that
@@ -104,7 +105,7 @@ func charge(req *http.Request) (scope string, cost int) {
 		return Read, 1
 	case name == "_all_docs", name == "_find", name == "_design" && (at(3) == "_view" || at(3) == "_search"):
 		return Query, 1
-	case reserved(name) && !(name == "_local" || name == "_design" && !reserved(at(3))): // not a document
+	case name == "_design" && reserved(at(3)), reserved(name) && name != "_design" && name != "_local": // not a document
 		return "", 0
 	case req.Method == "" || req.Method == http.MethodGet || req.Method == http.MethodHead:
 		return Read, 1

@@ -96,6 +96,21 @@ func TestTheEarliestResetHoldsUntilItsRefillIsSpent(t *testing.T) {
 	}
 }
 
+func TestARefusalEndsTheUseOfATimedRefill(t *testing.T) {
+	left := func(remaining int64) Report {
+		return Report{[]Policy{{Limit: 8, Remaining: remaining, Reset: 10 * sec, HasReset: true}}}
+	}
+	var c client
+	for _, remaining := range []int64{7, 1, 1, 0} {
+		c.now += 100 * time.Millisecond
+		c.call(left(remaining))
+	}
+	assert.Equal(t, 100*time.Millisecond, c.wait(), "the refill took 200 ms, and the last was seen 100 ms ago")
+	c.now += c.wait()
+	c.refuse(left(0), 0)
+	assert.Equal(t, 10*sec, c.wait())
+}
+
 func TestAfterAResetOneRequestGoesAloneForASecond(t *testing.T) {
 	var c client
 	c.call(says("", 0, 30*sec))

@@ -54,6 +54,8 @@ type gauge struct {
 	earliest time.Duration
 	unspent  int64
 
+	refill refill
+
 	pausedUntil time.Duration // by Retry-After
 	roundsDown  bool          // the server has refused a request with a reset of 0
 	probeGap    time.Duration
@@ -131,7 +133,12 @@ func (g *gauge) observe(now time.Duration, t Ticket, sent uint64, p Policy, o Ou
 		g.roundsDown = g.roundsDown || p.HasReset && p.Reset == 0
 	}
 
+	g.refill.observe(now, t, sent, p, turnedAway)
+
 	r, bounded := g.read(now, p)
+	if within := g.refill.within; within > 0 {
+		r.reset = min(r.reset, now+within)
+	}
 	switch {
 	case turnedAway || !bounded:
 		g.earliest = 0

@@ -90,6 +90,11 @@ func (tr trial) run(seed uint64) (accepted, refused int) {
 		events = slices.Insert(events, i, e)
 	}
 	idle := tr.workers
+	var limits []int64
+	for _, count := range tr.counters {
+		limit, _ := count(c.now, false)
+		limits = append(limits, limit)
+	}
 	serve := func(ticket Ticket) {
 		refuse := slices.ContainsFunc(tr.counters, func(count counter) bool {
 			remaining, _ := count(c.now, false)
@@ -98,7 +103,9 @@ func (tr trial) run(seed uint64) (accepted, refused int) {
 		var report Report
 		for i, count := range tr.counters {
 			remaining, reset := count(c.now, !refuse)
-			report.Policies = append(report.Policies, says(fmt.Sprint(i), remaining, tr.round(c.now, reset)).Policies...)
+			report.Policies = append(report.Policies, Policy{
+				Name: fmt.Sprint(i), Remaining: remaining, Limit: limits[i], Reset: tr.round(c.now, reset), HasReset: true,
+			})
 		}
 		if refuse {
 			refused++
@@ -187,6 +194,15 @@ func TestAQuotaIsUsedInFullWithNoRefusal(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestABucketThatFillsInUnderASecondIsKeptUpWith(t *testing.T) {
+	accepted, refused := trial{
+		counters: []counter{bucket(true)(10, sec/10)}, round: roundedUp,
+		workers: 32, roundTrip: 10 * time.Millisecond, length: 60 * sec,
+	}.run(1)
+	assert.Greater(t, accepted, 5700)
+	assert.Zero(t, refused)
 }
 
 func TestSeveralPoliciesHoldAtOnce(t *testing.T) {

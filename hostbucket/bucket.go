@@ -58,7 +58,7 @@ func (b *Bucket) WaitN(ctx context.Context, cost int) error {
 
 // Allow reports whether a call may go now, and counts it if so.
 // It never goes ahead of a call that is waiting.
-func (b *Bucket) Allow() bool { return !b.released.Load() && b.hold.Host().Allow() }
+func (b *Bucket) Allow() bool { return !b.released.Load() && b.hold.Host().Allow(1) }
 
 // Release ends the hold and lifts its limit; later calls on b fail. Cancel b's
 // waiting calls first, or they go as the remaining limits allow.

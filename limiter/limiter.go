@@ -29,7 +29,7 @@ type Limiter struct {
 	hosts *pace.Registry
 	bytes *pace.Registry // the same queue and bucket, with a token for each byte
 	jobs  seats.Room
-	seed  maphash.Seed // salts the digests of credentials and paths
+	seed  maphash.Seed // salts the digests of paths
 }
 
 // New returns a Limiter, or an error that names the field at fault.
@@ -110,9 +110,13 @@ func (l *Limiter) WaitN(ctx context.Context, hostOrURL string, cost int) error {
 		return err
 	}
 	opts := optionsOf(ctx)
-	if s.observer == nil && (opts == nil || opts.scope == "" && opts.nest == nil) && h.Free() {
+	if s.observer == nil && (opts == nil || opts.scope == "" && opts.nest == nil) && h.Allow(cost) {
 		return nil
 	}
+	return l.wait(ctx, s, h, opts, cost)
+}
+
+func (l *Limiter) wait(ctx context.Context, s *settings, h *pace.Host, opts *options, cost int) (err error) {
 	var c call
 	c.init(ctx, l, s, h, opts, cost)
 	if s.observer != nil {
@@ -132,7 +136,7 @@ func (l *Limiter) Allow(hostOrURL string) bool {
 	if err != nil {
 		return false
 	}
-	allowed := h.Allow()
+	allowed := h.Allow(1)
 	if s.observer != nil {
 		end := Event{Host: h.Key(), Kind: CallEnded, Result: ResultDenied}
 		if allowed {

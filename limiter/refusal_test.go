@@ -202,7 +202,8 @@ func TestWhatIsSentAgain(t *testing.T) {
 				default:
 					require.NoError(t, err)
 					assert.Equal(t, tc.status, resp.StatusCode)
-					assert.True(t, tc.status == 503 || l.Allow(host) && l.Allow(host), "the host is not slowed")
+					assert.True(t, tc.status == 503 || l.Allow(host), "the host is not paused")
+					assert.Zero(t, statusOf(t, l, host).LearnedRate)
 				}
 			})
 		})

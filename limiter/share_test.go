@@ -344,7 +344,7 @@ func TestBytesAreCappedForAllWorkersTogether(t *testing.T) {
 	for _, rate := range []int{10_000, 500_000, 100_000_000} {
 		for _, direction := range []string{"up", "down", "both"} {
 			synctest.Test(t, func(t *testing.T) {
-				var up, down int64 = int64(rate / 5), int64(rate / 5) // 2 s in all, for each
+				up, down := int64(rate/5), int64(rate/5) // 2 s in all, for each
 				want := 2 * time.Second
 				switch direction {
 				case "up":

@@ -2,12 +2,14 @@ package limiter
 
 import (
 	"errors"
+	"hash/maphash"
 	"net/http"
 	"strings"
 
 	"github.com/hostpace/hostpace/internal/header"
 	"github.com/hostpace/hostpace/internal/meter"
 	"github.com/hostpace/hostpace/internal/pace"
+	"github.com/hostpace/hostpace/internal/quota"
 )
 
 // Transport returns a RoundTripper that paces each request by its host.
@@ -102,7 +104,7 @@ func (x *exchange) prepare(l *Limiter, s *settings) error {
 	x.init(ctx, l, s, h, opts, 1)
 	// A client whose timeout fires may replace our error with a string.
 	x.patience.Early = true
-	x.ask.Request, x.ask.Quota = true, header.QuotaKey(l.seed, req)
+	x.ask.Request = (*quotaRequest)(req)
 	x.guard.scheme, x.guard.address, x.guard.shared = req.URL.Scheme, req.URL.Host, x.outer.sharedTickets()
 	x.replay = opts != nil && opts.replay
 	if s.Classify == nil {
@@ -118,6 +120,12 @@ func (x *exchange) prepare(l *Limiter, s *settings) error {
 		x.ask.Cost = class.Cost
 	}
 	return ours(inField("Classify", meter.ValidateCost(x.ask.Cost)))
+}
+
+type quotaRequest http.Request
+
+func (r *quotaRequest) QuotaKey(seed maphash.Seed) quota.Key {
+	return header.QuotaKey(seed, (*http.Request)(r))
 }
 
 func (x *exchange) classify() Class {

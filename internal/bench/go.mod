@@ -10,7 +10,10 @@ require (
 	github.com/failsafe-go/failsafe-go v0.9.8
 	github.com/hashicorp/go-retryablehttp v0.7.8
 	github.com/hostpace/hostpace v0.0.0-00010101000000-000000000000
+	github.com/sethvargo/go-limiter v1.1.0
+	github.com/sony/gobreaker/v2 v2.4.0
 	github.com/stretchr/testify v1.11.1
+	golang.org/x/time v0.11.0
 )
 
 require (
@@ -20,7 +23,8 @@ require (
 	github.com/influxdata/tdigest v0.0.1 // indirect
 	github.com/kr/text v0.2.0 // indirect
 	github.com/pmezard/go-difflib v1.0.0 // indirect
-	github.com/sethvargo/go-limiter v1.1.0 // indirect
-	github.com/sony/gobreaker/v2 v2.4.0 // indirect
+	github.com/puzpuzpuz/xsync/v4 v4.2.0 // indirect
+	golang.org/x/net v0.55.0 // indirect
+	golang.org/x/text v0.37.0 // indirect
 	gopkg.in/yaml.v3 v3.0.1 // indirect
 )

@@ -53,13 +53,16 @@ func (m *Meter) Limit() Limit {
 
 // ReadyAt returns when a call of this cost may go; now or earlier means at once.
 func (m *Meter) ReadyAt(now time.Duration, cost int) time.Duration {
-	if m == nil || cost == 0 {
+	if m == nil || cost == 1 && m.spare > 0 && m.log == nil {
 		return now
 	}
-	if m.log == nil && cost == 1 && m.spare > 0 {
-		return now
+	return m.recount(now, cost)
+}
+
+func (m *Meter) recount(now time.Duration, cost int) time.Duration {
+	if int(m.spare) < cost {
+		m.spare = int32(min(max(m.available(now), 0), MaxCount))
 	}
-	m.spare = int32(min(max(m.available(now), 0), MaxCount))
 	if cost > 1 {
 		m.keepLog()
 	}

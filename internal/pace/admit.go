@@ -17,15 +17,13 @@ const (
 )
 
 // readyAt returns when a stage will let the call go, as things stand.
-func (h *Host) readyAt(now time.Duration, st stage, c *claim) time.Duration {
+func (h *Host) readyAt(now time.Duration, st stage, c *Call) time.Duration {
 	at := now
 	switch {
 	case st == hostStage:
+		at = h.pause.readyAt(c)
 		for m := range h.meters() {
 			at = max(at, m.ReadyAt(now, c.hostCost))
-		}
-		if h.state != nil {
-			at = max(at, h.pause.readyAt(c))
 		}
 	case st == slotStage:
 		if c.slot && h.caps.InFlight > 0 && h.inFlight >= h.caps.InFlight {
@@ -36,26 +34,24 @@ func (h *Host) readyAt(now time.Duration, st stage, c *claim) time.Duration {
 		if h.learn && (c.slot || c.scopeCost > 0) {
 			at = max(at, c.scope.learner.ReadyAt(now, c.slot))
 		}
-	case c.Request && h.quotas != nil:
-		at = h.quotas.ReadyAt(now, c.Quota)
+	case c.Request != nil && h.quotas != nil:
+		at = h.quotas.ReadyAt(now, c.account.key)
 	}
 	return at
 }
 
 // tryAdmit admits the call if every stage lets it and nobody is ahead of it.
 // Otherwise it returns a time before which it is no use asking again.
-func (h *Host) tryAdmit(now time.Duration, c *claim, pass *Pass) (notBefore time.Duration, ok bool) {
-	if at := h.readyAt(now, hostStage, c); at > now {
+func (h *Host) tryAdmit(now time.Duration, c *Call, pass *Pass) (notBefore time.Duration, ok bool) {
+	if h.state == nil {
+		return h.tryPlain(now, c.Cost)
+	}
+	if at := h.readyAt(now, hostStage, c); at > now || h.queue != nil && h.queue.ahead(c) {
 		return at, false
 	}
-	if h.state != nil {
-		if h.queue != nil && h.queue.ahead(c) {
+	for st := slotStage; st <= quotaStage; st++ {
+		if h.readyAt(now, st, c) > now {
 			return now, false
-		}
-		for st := slotStage; st <= quotaStage; st++ {
-			if h.readyAt(now, st, c) > now {
-				return now, false
-			}
 		}
 	}
 	if !h.registry.global.take(now, nil, c.hostCost) {
@@ -65,20 +61,28 @@ func (h *Host) tryAdmit(now time.Duration, c *claim, pass *Pass) (notBefore time
 	return now, true
 }
 
-// admit charges every stage. It fills in pass if the call is tracked.
-func (h *Host) admit(now time.Duration, c *claim, pass *Pass) {
-	if !c.prepaid {
-		h.calls.Add(1)
+// tryPlain is tryAdmit for a host that has nothing but its configured limit.
+func (h *Host) tryPlain(now time.Duration, cost int) (notBefore time.Duration, ok bool) {
+	if at := h.limit.ReadyAt(now, cost); at > now || !h.registry.global.take(now, nil, cost) {
+		return at, false
 	}
-	h.touch(now)
-	endsPause := h.state != nil && !c.prepaid && h.pause.take(now)
+	h.limit.Take(now, cost)
+	h.admitted++
+	h.lastUsed = now
+	return now, true
+}
+
+// admit charges every stage. It fills in pass if the call is tracked.
+func (h *Host) admit(now time.Duration, c *Call, pass *Pass) {
+	if !c.prepaid {
+		h.admitted++
+	}
+	h.lastUsed = now
+	endsPause := !c.prepaid && h.pause.take(now)
 	for m := range h.meters() {
 		if m.Take(now, c.hostCost); endsPause {
 			m.DropBurst(now)
 		}
-	}
-	if h.state == nil {
-		return
 	}
 	s := c.scope
 	s.lastUsed = now

@@ -45,17 +45,17 @@ func (h *Host) releaseReady(now time.Duration) (wakeAt time.Duration, atGlobal b
 			h.finish(now, w, ErrCancelled)
 			continue
 		}
-		if st, until := h.heldAt(now, &w.claim); st != hostStage {
+		if st, until := h.heldAt(now, &w.Call); st != hostStage {
 			q.holdBack(head, st, until)
 			continue
 		}
-		if at := h.readyAt(now, hostStage, &w.claim); at > now {
+		if at := h.readyAt(now, hostStage, &w.Call); at > now {
 			return at, false
 		}
 		if !h.registry.global.take(now, &q.globalSeat, w.hostCost) {
 			return meter.Never, true
 		}
-		h.admit(now, &w.claim, &w.pass)
+		h.admit(now, &w.Call, &w.pass)
 		for s := head; s != nil; {
 			following := s.next()
 			s.in.spots.Charge(&s.entry, w.turnCost(s.in.key.stage))
@@ -68,7 +68,7 @@ func (h *Host) releaseReady(now time.Duration) (wakeAt time.Duration, atGlobal b
 
 // heldAt returns the narrowest stage past the host's that holds a call back.
 // A shut gate holds everyone, or cheap calls would starve a costly one.
-func (h *Host) heldAt(now time.Duration, c *claim) (stage, time.Duration) {
+func (h *Host) heldAt(now time.Duration, c *Call) (stage, time.Duration) {
 	for st := quotaStage; st > hostStage; st-- {
 		if g := h.queue.aside[c.gateKey(st)]; g != nil && g.shut() {
 			return st, g.opensAt.Key()
@@ -82,7 +82,7 @@ func (h *Host) heldAt(now time.Duration, c *claim) (stage, time.Duration) {
 
 // turnCost is what a call's job is charged for its turn at a stage. A free call
 // takes no token, but it does take a slot or a request from a quota.
-func (c *claim) turnCost(st stage) int {
+func (c *Call) turnCost(st stage) int {
 	if st == hostStage {
 		return c.hostCost
 	}

@@ -122,12 +122,12 @@ func (b bound) error(now time.Duration) *LateError {
 
 // forecast bounds a call's wait by what is certain. A learned pace may still
 // rise, and other jobs may stop, so neither counts.
-func (h *Host) forecast(now time.Duration, c *claim, ahead backlog) bound {
+func (h *Host) forecast(now time.Duration, c *Call, ahead backlog) bound {
 	b := bound{at: now, source: Source{Kind: OtherCalls}}
 	b.raise(bound{at: h.pause.until, source: Source{Kind: Paused}})
 	b.raise(bound{at: c.scope.pause.until, source: Source{Paused, c.scope.name}})
-	if c.Request && h.quotas != nil {
-		b.raise(bound{at: h.quotas.ResetAt(now, c.Quota), source: Source{Kind: EmptyQuota}})
+	if c.Request != nil && h.quotas != nil {
+		b.raise(bound{at: h.quotas.ResetAt(now, c.account.key), source: Source{Kind: EmptyQuota}})
 	}
 	stop := b
 	for m, source := range h.meters() {
@@ -146,14 +146,14 @@ func (h *Host) forecast(now time.Duration, c *claim, ahead backlog) bound {
 
 // timedOut explains why a waiter is still there at its deadline.
 func (h *Host) timedOut(now time.Duration, w *waiter) bound {
-	b := h.forecast(now, &w.claim, backlog{})
+	b := h.forecast(now, &w.Call, backlog{})
 	if b.source.Kind <= GlobalLimit || b.source.Kind == OtherCalls {
 		b.ahead = h.queue.waiting - 1
 	}
 	if b.at > now {
 		return b
 	}
-	switch st, at := h.heldAt(now, &w.claim); st {
+	switch st, at := h.heldAt(now, &w.Call); st {
 	case quotaStage:
 		return bound{at: at, source: Source{Kind: EmptyQuota}}
 	case scopeStage:
@@ -175,7 +175,7 @@ func (h *Host) failHopeless(now time.Duration) {
 		for link := l.waiters.Front(); link != nil; {
 			w := link.Value
 			link = link.Next()
-			if b := h.forecast(now, &w.claim, ahead); b.at > max(now, w.deadline) {
+			if b := h.forecast(now, &w.Call, ahead); b.at > max(now, w.deadline) {
 				h.finish(now, w, b.error(now))
 			} else {
 				ahead.add(w)

@@ -42,9 +42,10 @@ func (g *global) setLimit(l meter.Limit) {
 // take admits a call if it is its host's turn. If not, and a seat is given,
 // the host is woken when it is.
 func (g *global) take(now time.Duration, seat *globalSeat, cost int) bool {
-	if cost == 0 || !g.active.Load() {
-		return true
-	}
+	return !g.active.Load() || cost == 0 || g.takeTurn(now, seat, cost)
+}
+
+func (g *global) takeTurn(now time.Duration, seat *globalSeat, cost int) bool {
 	g.lock(now)
 	defer g.mu.Unlock()
 	if seat != nil {

@@ -26,9 +26,13 @@ func (h *Host) Hold(party *fair.Party, limits ...meter.Limit) *Hold {
 			hold.limits, stricter = append(hold.limits, member), stricter || binds
 		}
 	}
-	if stricter {
-		h.rulesChanged(now, true)
+	h.updateUnpaced(now)
+	// Searching the queue is not for every one of a flood of jobs.
+	if q := h.queue; stricter && q != nil && now >= q.nextReview {
+		q.nextReview = now + worthReview
+		h.failHopeless(now)
 	}
+	h.dispatch(now)
 	return hold
 }
 
@@ -40,7 +44,7 @@ func (hold *Hold) Release() {
 	h, now := hold.host.lock()
 	defer h.unlock(now)
 	hold.link.Remove()
-	h.touch(now)
+	h.lastUsed = now
 	for _, member := range hold.limits {
 		h.held.Remove(now, member)
 	}

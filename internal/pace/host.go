@@ -19,17 +19,17 @@ type Host struct {
 	registry *Registry
 
 	// These let a call be answered without the lock.
-	calls       atomic.Uint64 // admitted so far
 	notBefore   atomic.Int64  // Allow fails until then
 	unpaced     atomic.Bool   // nothing can hold back a plain Wait
+	untimed     atomic.Uint32 // calls let through while unpaced, not yet in admitted
 	hasBreakers atomic.Bool
 
-	mu         sync.Mutex
-	dropped    bool
-	timedCalls uint32 // calls, when lastUsed was set
-	lastUsed   time.Duration
-	limit      *meter.Meter // the configured one
-	*state                  // nil until needed, so that a million plain hosts stay small
+	mu       sync.Mutex
+	dropped  bool
+	admitted uint64
+	lastUsed time.Duration
+	limit    *meter.Meter // the configured one
+	*state                // nil until needed, so that a million plain hosts stay small
 
 	// These are under the registry's lock.
 	nextSwept *Host
@@ -79,10 +79,6 @@ func (h *Host) needState() {
 	}
 }
 
-func (h *Host) touch(now time.Duration) {
-	h.lastUsed, h.timedCalls = now, uint32(h.calls.Load())
-}
-
 // rulesChanged brings sleepers and shortcuts up to date with a new limit or pause.
 // If it may be stricter, calls that can no longer make it fail now.
 func (h *Host) rulesChanged(now time.Duration, stricter bool) {
@@ -96,14 +92,6 @@ func (h *Host) rulesChanged(now time.Duration, stricter bool) {
 	}
 	h.queue.reopenAll()
 	h.dispatch(now)
-}
-
-func (h *Host) updateUnpaced(now time.Duration) {
-	unpaced := h.limit == nil && (h.state == nil ||
-		h.queue == nil && h.held.Empty() && !h.pause.active(now) && !h.whole.refused)
-	if h.unpaced.Load() != unpaced {
-		h.unpaced.Store(unpaced)
-	}
 }
 
 // meters yields the limits on the whole host: the configured one, then its holders'.

@@ -18,8 +18,8 @@ type Pass struct {
 
 	lesson lesson
 
-	request     bool
-	quotaKey    quota.Key
+	request     Request
+	account     account
 	quotaTicket quota.Ticket
 	book        *quota.Book // that issued the ticket
 }
@@ -50,15 +50,15 @@ type Change struct {
 // muchLower is the fall in a learned rate that counts as a change.
 const muchLower = 0.75
 
-func (h *Host) track(now time.Duration, c *claim, p *Pass) {
+func (h *Host) track(now time.Duration, c *Call, p *Pass) {
 	s := c.scope
-	*p = Pass{host: h, scope: s, cost: c.Cost, slot: c.slot, request: c.Request, quotaKey: c.Quota}
+	*p = Pass{host: h, scope: s, cost: c.Cost, slot: c.slot, request: c.Request, account: c.account}
 	s.inFlight++
 	if c.slot {
 		h.inFlight++
 	}
-	if c.Request && h.quotas != nil {
-		p.book, p.quotaTicket = h.quotas, h.quotas.Sent(now, c.Quota)
+	if c.Request != nil && h.quotas != nil {
+		p.book, p.quotaTicket = h.quotas, h.quotas.Sent(now, c.account.key)
 	}
 	switch {
 	case c.prepaid && c.Outer.scope == s && c.Outer.lesson.owed:
@@ -81,7 +81,7 @@ func (p *Pass) Done(r *Result) Change {
 	p.ended = true
 	s.inFlight--
 	s.lastUsed = now
-	h.touch(now)
+	h.lastUsed = now
 	if p.slot && !r.KeepSlot {
 		h.inFlight--
 	}
@@ -93,7 +93,7 @@ func (p *Pass) Done(r *Result) Change {
 
 	change, outcome := Change{Scope: s.name}, r.Outcome
 	outcome.Pause = min(outcome.Pause, MaxPause)
-	if p.request && h.recordQuota(now, p, r) {
+	if p.request != nil && h.recordQuota(now, p, r) {
 		outcome = adapt.Outcome{} // it says nothing of the host, nor of other accounts
 	}
 	change.SlowedTo = h.teach(now, p, outcome)
@@ -130,13 +130,14 @@ func (h *Host) recordQuota(now time.Duration, p *Pass, r *Result) (exhausted boo
 		}
 		h.quotas = new(quota.Book)
 	}
+	p.account.find(p.request, h.registry.seed)
 	if p.book != h.quotas {
 		p.quotaTicket = quota.Ticket{}
 	}
-	refused, resetAt := r.Kind == adapt.Refused, h.quotas.ResetAt(now, p.quotaKey)
-	h.quotas.Done(now, p.quotaKey, p.quotaTicket, r.Quota,
+	refused, resetAt := r.Kind == adapt.Refused, h.quotas.ResetAt(now, p.account.key)
+	h.quotas.Done(now, p.account.key, p.quotaTicket, r.Quota,
 		quota.Outcome{Status: r.Status, Refused: refused, RetryAfter: min(r.Pause, MaxPause), InFlight: p.scope.inFlight})
-	if h.quotas.ResetAt(now, p.quotaKey) > max(now, resetAt)+worthReview {
+	if h.quotas.ResetAt(now, p.account.key) > max(now, resetAt)+worthReview {
 		h.failHopeless(now)
 	}
 	return refused && r.Quota.Exhausted()

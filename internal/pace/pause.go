@@ -51,7 +51,7 @@ func (p *pause) take(now time.Duration) (first bool) {
 }
 
 // readyAt spares a prepaid call the ramp, which its outer call has been through.
-func (p *pause) readyAt(c *claim) time.Duration {
+func (p *pause) readyAt(c *Call) time.Duration {
 	if c.prepaid && c.scopeCost == 0 {
 		return p.until
 	}

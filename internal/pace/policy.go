@@ -31,7 +31,7 @@ func (r *Registry) Configure(p Policy) {
 	r.limits = map[string]meter.Limit{}
 	maps.Copy(r.limits, p.Hosts)
 	r.global.setLimit(p.Global)
-	for h := range r.all() {
+	for h := range r.hosts.all() {
 		h.configure(r.limitOf(h.key))
 	}
 }

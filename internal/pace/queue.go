@@ -15,11 +15,12 @@ import (
 // stage, so that a paused scope or an empty quota blocks nobody else. When such
 // a gate opens, it stands in the front gate on behalf of its own head.
 type queue struct {
-	front   gate
-	aside   map[gateKey]*gate
-	opening minheap.Heap[time.Duration, *gate] // the shut gates, by when to try again
-	lines   map[lineKey]*line
-	waiting int
+	front      gate
+	aside      map[gateKey]*gate
+	opening    minheap.Heap[time.Duration, *gate] // the shut gates, by when to try again
+	lines      map[lineKey]*line
+	waiting    int
+	nextReview time.Duration // before which a new job does not cause failHopeless
 
 	timer      *time.Timer
 	globalSeat globalSeat
@@ -35,13 +36,13 @@ type gateKey struct {
 	quota quota.Key
 }
 
-func (c *claim) gateKey(st stage) gateKey {
+func (c *Call) gateKey(st stage) gateKey {
 	key := gateKey{stage: st, slot: c.slot}
 	if st >= scopeStage {
 		key.scope = c.scope
 	}
-	if st == quotaStage && c.Request {
-		key.quota = c.Quota
+	if st == quotaStage {
+		key.quota = c.account.key
 	}
 	return key
 }
@@ -80,11 +81,11 @@ func (s *spot) next() *spot {
 }
 
 // ahead reports whether a call that has just come would be jumping the queue.
-func (q *queue) ahead(c *claim) bool {
+func (q *queue) ahead(c *Call) bool {
 	return c.hostCost > 0 && q.front.head() != nil ||
 		c.slot && q.aside[c.gateKey(slotStage)] != nil ||
 		c.scopeCost > 0 && q.aside[c.gateKey(scopeStage)] != nil ||
-		c.Request && q.aside[c.gateKey(quotaStage)] != nil
+		c.Request != nil && q.aside[c.gateKey(quotaStage)] != nil
 }
 
 func (q *queue) add(w *waiter) {
@@ -198,7 +199,7 @@ func (q *queue) reopenAfter(p *Pass, quotas bool) {
 	reopen(q.aside[gateKey{stage: slotStage, slot: true}])
 	for _, slot := range [...]bool{true, false} {
 		reopen(q.aside[gateKey{stage: scopeStage, slot: slot, scope: p.scope}])
-		reopen(q.aside[gateKey{quotaStage, slot, p.scope, p.quotaKey}])
+		reopen(q.aside[gateKey{quotaStage, slot, p.scope, p.account.key}])
 	}
 	if !quotas {
 		return
@@ -208,7 +209,7 @@ func (q *queue) reopenAfter(p *Pass, quotas bool) {
 		if seen++; seen > siblingQuotas {
 			return
 		}
-		if key.stage == quotaStage && key.quota.Account == p.quotaKey.Account {
+		if key.stage == quotaStage && key.quota.Account == p.account.key.Account {
 			reopen(g)
 		}
 	}

@@ -3,13 +3,10 @@ package pace
 import (
 	"fmt"
 	"hash/maphash"
-	"iter"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/hostpace/hostpace/internal/meter"
 )
@@ -31,26 +28,23 @@ func (e *FullError) Error() string {
 	return fmt.Sprintf("too many %s: at most %d at a time", e.What, e.Max)
 }
 
-// shards splits the map so that resizing it never stalls a call for long.
-const shards = 128
-
 // A Registry holds the hosts that are in use.
 type Registry struct {
+	seed   maphash.Seed // salts the digests of credentials
 	start  time.Time
-	seed   maphash.Seed
-	hosts  [shards]atomic.Pointer[xsync.Map[string, *Host]]
+	hosts  table
 	policy atomic.Pointer[Policy]
 	global global
 
 	mu      sync.Mutex             // orders changes to hosts; lookups go without
 	limits  map[string]meter.Limit // Policy.Hosts, as amended by SetLimit
-	count   int
 	sweeper sweeper
 }
 
 // NewRegistry returns an empty registry, with no limits until it is configured.
 func NewRegistry() *Registry {
 	r := &Registry{start: time.Now(), seed: maphash.MakeSeed()}
+	r.hosts.first = newHostMap()
 	r.global.registry = r
 	r.sweeper.dueAt.Store(int64(meter.Never))
 	r.Configure(Policy{})
@@ -68,18 +62,11 @@ func (r *Registry) Len() int {
 	r.sweepAll()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.count
+	return r.hosts.size
 }
 
 // Find returns the host with exactly this key, or nil. It takes no lock.
-func (r *Registry) Find(key string) *Host {
-	hosts := r.shard(key).Load()
-	if hosts == nil {
-		return nil
-	}
-	h, _ := hosts.Load(key)
-	return h
-}
+func (r *Registry) Find(key string) *Host { return r.hosts.find(key) }
 
 // Host returns the host with this key, adding it if it is new.
 func (r *Registry) Host(key string) (*Host, error) {
@@ -88,8 +75,8 @@ func (r *Registry) Host(key string) (*Host, error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.count >= MaxHosts {
-		if r.sweepBatch(); r.count >= MaxHosts && r.Find(key) == nil {
+	if r.hosts.size >= MaxHosts {
+		if r.sweepBatch(); r.hosts.size >= MaxHosts && r.Find(key) == nil {
 			return nil, &FullError{"hosts", MaxHosts}
 		}
 	}
@@ -107,32 +94,9 @@ func (r *Registry) add(key string) *Host {
 	if h := r.Find(key); h != nil {
 		return h
 	}
-	shard := r.shard(key)
-	if shard.Load() == nil {
-		shard.Store(xsync.NewMap[string, *Host]())
-	}
 	// The key may be part of a URL, which must not be kept alive with its password.
 	h := &Host{key: strings.Clone(key), registry: r, limit: meter.New(r.limitOf(key)), lastUsed: r.Now()}
-	shard.Load().Store(h.key, h)
-	r.count++
+	r.hosts.add(h)
 	r.sweeper.push(h, h.lastUsed)
 	return h
-}
-
-func (r *Registry) shard(key string) *atomic.Pointer[xsync.Map[string, *Host]] {
-	return &r.hosts[maphash.String(r.seed, key)%shards]
-}
-
-func (r *Registry) all() iter.Seq[*Host] {
-	return func(yield func(*Host) bool) {
-		more := true
-		for i := 0; i < shards && more; i++ {
-			if hosts := r.hosts[i].Load(); hosts != nil {
-				hosts.Range(func(_ string, h *Host) bool {
-					more = yield(h)
-					return more
-				})
-			}
-		}
-	}
 }

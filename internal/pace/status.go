@@ -71,7 +71,7 @@ func (r *Registry) Statuses() iter.Seq[*Status] {
 	return func(yield func(*Status) bool) {
 		r.sweepAll()
 		var st Status
-		for h := range r.all() {
+		for h := range r.hosts.all() {
 			if h.status(&st); !yield(&st) {
 				return
 			}
@@ -89,7 +89,7 @@ func (h *Host) status(st *Status) {
 	if h.state != nil {
 		h.stateStatus(h.registry.Now(), st)
 	}
-	st.Totals.Admitted = h.calls.Load()
+	st.Totals.Admitted = h.admitted + uint64(h.untimed.Load())
 }
 
 func (h *Host) stateStatus(now time.Duration, st *Status) {

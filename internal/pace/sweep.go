@@ -68,7 +68,7 @@ func (r *Registry) sweepBatch() {
 
 // sweepAll drops every host that can be, taking the lock for a little at a time.
 func (r *Registry) sweepAll() {
-	for h := range r.all() {
+	for h := range r.hosts.all() {
 		r.mu.Lock()
 		r.dropIfIdle(h)
 		r.mu.Unlock()
@@ -86,16 +86,15 @@ func (r *Registry) dropIfIdle(h *Host) bool {
 	defer h.mu.Unlock()
 	if !h.dropped && h.forgettable(r.Now()) {
 		h.dropped = true
-		r.shard(h.key).Load().Delete(h.key)
-		r.count--
+		r.hosts.remove(h)
 	}
 	return h.dropped
 }
 
 // forgettable also lets go of whatever parts of the host have come to rest.
 func (h *Host) forgettable(now time.Duration) bool {
-	if h.timedCalls != uint32(h.calls.Load()) {
-		h.touch(now) // used by calls that read no clock
+	if h.countUntimed() {
+		h.lastUsed = now
 	}
 	rested := now-h.lastUsed >= keepIdle && h.limit.Rested(now)
 	if h.state == nil {

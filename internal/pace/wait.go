@@ -12,45 +12,6 @@ import (
 // ErrCancelled reports that a waiter's context ended first.
 var ErrCancelled = errors.New("cancelled while waiting")
 
-// untimedCalls is how many calls to an unpaced host share one look at the clock.
-const untimedCalls = 128
-
-// Free admits a plain call to a host on which nothing could hold it back,
-// without the lock or the clock. False means that it has to ask.
-func (h *Host) Free() bool {
-	if !h.unpaced.Load() || h.registry.global.active.Load() {
-		return false
-	}
-	// Some ask anyway, to keep the host's idle time and the sweeping going.
-	if n := h.calls.Load(); n < untimedCalls || n%untimedCalls == 0 {
-		return false
-	}
-	h.calls.Add(1)
-	return true
-}
-
-// Allow admits a plain call of cost 1 if it can go now, with nobody ahead of it.
-func (h *Host) Allow() bool {
-	if h.Free() {
-		return true
-	}
-	if at := time.Duration(h.notBefore.Load()); at > 0 && h.registry.Now() < at {
-		return false
-	}
-	h, now := h.lock()
-	defer h.unlock(now)
-	var c claim
-	_ = h.claim(now, &Call{Cost: 1}, &c) // only a new scope can fail
-	at, ok := h.tryAdmit(now, &c, nil)
-	if at > now {
-		h.notBefore.Store(int64(at))
-	} else if h.notBefore.Load() != 0 {
-		h.notBefore.Store(0)
-	}
-	h.updateUnpaced(now)
-	return ok
-}
-
 // Patience bounds a wait.
 type Patience struct {
 	Max time.Duration
@@ -79,14 +40,13 @@ func (p Patience) Within(ctx context.Context) (d time.Duration, byDeadline bool)
 // Wait blocks until the call is admitted, and returns how long that took. It
 // fills in pass if the call is tracked. The error is ErrCancelled, a *LateError
 // or a *FullError.
-func (h *Host) Wait(ctx context.Context, call *Call, p Patience, pass *Pass) (time.Duration, error) {
+func (h *Host) Wait(ctx context.Context, c *Call, p Patience, pass *Pass) (time.Duration, error) {
 	h, now := h.lock()
-	var c claim
-	err := h.claim(now, call, &c)
+	err := h.setTerms(now, c)
 	if err == nil {
-		if _, ok := h.tryAdmit(now, &c, pass); !ok {
+		if _, ok := h.tryAdmit(now, c, pass); !ok {
 			h.unlock(now)
-			return h.sleep(ctx, &c, p, pass)
+			return h.sleep(ctx, c, p, pass)
 		}
 		h.updateUnpaced(now)
 	}
@@ -95,7 +55,7 @@ func (h *Host) Wait(ctx context.Context, call *Call, p Patience, pass *Pass) (ti
 }
 
 type waiter struct {
-	claim
+	Call
 	spot     spot
 	line     *line
 	inLine   fair.Link[*waiter]
@@ -112,10 +72,11 @@ type waiter struct {
 
 func (w *waiter) cancelled() bool { return closed(w.cancel) }
 
-func (h *Host) sleep(ctx context.Context, c *claim, p Patience, pass *Pass) (time.Duration, error) {
+func (h *Host) sleep(ctx context.Context, c *Call, p Patience, pass *Pass) (time.Duration, error) {
 	// A context is the user's code, so it is asked while no lock is held.
 	patience, byDeadline := p.Within(ctx)
-	w := &waiter{claim: *c, cancel: ctx.Done(), finished: make(chan struct{})}
+	c.account.find(c.Request, h.registry.seed) // quotas may appear while it sleeps
+	w := &waiter{Call: *c, cancel: ctx.Done(), finished: make(chan struct{})}
 	h, err := h.enqueue(w, patience)
 	if err == nil {
 		h.await(w, patience)
@@ -134,7 +95,7 @@ func (h *Host) enqueue(w *waiter, patience time.Duration) (_ *Host, err error) {
 	h, now := h.lock()
 	defer h.unlock(now)
 	h.needState()
-	h.touch(now)
+	h.lastUsed = now
 	if w.scope, err = h.scopeNamed(now, w.Scope); err != nil {
 		return h, err
 	}
@@ -148,7 +109,7 @@ func (h *Host) enqueue(w *waiter, patience time.Duration) (_ *Host, err error) {
 	}
 	w.since, w.deadline = now, now+patience
 	key := h.lineKey(w)
-	if late := h.forecast(now, &w.claim, h.queue.backlog(key)); late.at > max(now, w.deadline) {
+	if late := h.forecast(now, &w.Call, h.queue.backlog(key)); late.at > max(now, w.deadline) {
 		return h, late.error(now)
 	}
 	h.queue.joinLine(w, key)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -19,7 +20,10 @@ import (
 	"github.com/hostpace/hostpace/limiter"
 )
 
-const hostCount = 512
+const (
+	hostCount  = 512
+	sliceCalls = 2 * hostCount
+)
 
 // generous is a limit that is kept, and never makes a benchmark wait.
 var generous = hostbucket.Rate(1e9, 1e9)
@@ -64,26 +68,27 @@ func requests(b *testing.B, urls []string) []*http.Request {
 }
 
 // beside times our call and the peer's in alternating slices, so that both meet
-// the same noise. Each call reports whether it did what its row says.
+// the same noise, and reports the medians. Each call reports whether it did what its row says.
 func beside(b *testing.B, ours, peer func(host int) bool) {
 	slice := func(call func(int) bool) time.Duration {
 		start := time.Now()
-		for i := range 8 * hostCount {
+		for i := range sliceCalls {
 			if !call(i % hostCount) {
 				b.Fatal("the call did not do what is being measured")
 			}
 		}
 		return time.Since(start)
 	}
-	var ourTime, peerTime time.Duration
+	var ourSlices, peerSlices []time.Duration
 	for b.Loop() {
-		ourTime += slice(ours)
-		peerTime += slice(peer)
+		ourSlices, peerSlices = append(ourSlices, slice(ours)), append(peerSlices, slice(peer))
 	}
-	calls := float64(b.N * 8 * hostCount)
+	slices.Sort(ourSlices)
+	slices.Sort(peerSlices)
+	ourTime, peerTime := ourSlices[b.N/2], peerSlices[b.N/2]
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(ourTime)/calls, "ours-ns")
-	b.ReportMetric(float64(peerTime)/calls, "peer-ns")
+	b.ReportMetric(float64(ourTime)/sliceCalls, "ours-ns")
+	b.ReportMetric(float64(peerTime)/sliceCalls, "peer-ns")
 	b.ReportMetric(float64(peerTime)/float64(ourTime), "times")
 }
 

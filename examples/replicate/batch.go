@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"os"
 
@@ -106,14 +107,12 @@ func (b *batch) copyAlone(ctx context.Context, r ref) error {
 	if err == nil {
 		err = b.target.call(limiter.WithReplay(ctx), upload, nil, new(any))
 	}
-	switch {
-	case err == nil:
-		b.copied++
-	case hasStatus(err, http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden,
-		http.StatusNotFound, http.StatusPreconditionFailed, http.StatusRequestEntityTooLarge):
-		b.failed[r] = err.Error()
-	default:
-		return err
+	if _, answered := errors.AsType[*statusError](err); answered {
+		b.failed[r] = err.Error() // even a 504 may be this revision's size, which must not hold up the rest
+		return nil
 	}
-	return nil
+	if err == nil {
+		b.copied++
+	}
+	return err
 }

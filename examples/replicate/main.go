@@ -4,8 +4,8 @@
 //	go run ./examples/replicate [flags] SOURCE TARGET  two database URLs
 //	go run ./examples/replicate [flags] DOC.json...    replication documents, run together
 //
-// To make it your own, copy the folder and delete demo.go and the tests.
-// replication.go is the place to start reading.
+// To make it your own, copy the folder, and delete the tests, demo.go and the
+// call to demo below. replication.go is the place to start reading.
 package main
 
 import (

@@ -236,6 +236,41 @@ func TestARequestThatIsTooLargeIsHalved(t *testing.T) {
 	})
 }
 
+func TestALargeRevisionThatKeepsFailingHoldsUpNoOther(t *testing.T) {
+	inWorld(t, 30, func(t *testing.T, w *world) {
+		require.NoError(t, w.source.Admin().Load("db", withAttachment("huge", "image/png", maxBulkBytes)))
+		w.on("huge", func(rw http.ResponseWriter, _ *http.Request, _ http.Handler) {
+			rw.WriteHeader(http.StatusGatewayTimeout)
+		})
+		got := w.replicate(t.Context(), "-batch=100")
+		assert.Equal(t, exitRejected, got.status)
+		assert.Regexp(t, `"huge".*504`, got.stderr)
+		assert.Len(t, dump(t, w.target.Admin(), "db"), len(fakecouch.Sample(30)))
+	})
+}
+
+func TestATargetRecreatedUnderACheckpointIsKnownByItsCreationTime(t *testing.T) {
+	inWorld(t, 30, func(t *testing.T, w *world) {
+		var created, checkpoints int
+		w.meddle = func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
+			switch onTarget := r.URL.Host == "target.test"; {
+			case onTarget && callName(r) == "db":
+				fmt.Fprintf(rw, `{"instance_start_time": "%d"}`, created)
+				return
+			case onTarget && r.Method == http.MethodPut:
+				if checkpoints++; checkpoints == 2 { // after save has found the last one there
+					recreate(t, w.target.Admin(), "db")
+					created++
+				}
+			}
+			next.ServeHTTP(rw, r)
+		}
+		w.replicate(t.Context(), "-checkpoint=1h")
+		assert.Zero(t, w.replicate(t.Context()).status)
+		w.requireEqual()
+	})
+}
+
 func TestFailedAndBrokenAnswersAreRetried(t *testing.T) {
 	inWorld(t, 30, func(t *testing.T, w *world) {
 		var tries sync.Map

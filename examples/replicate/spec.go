@@ -92,7 +92,9 @@ func parseSpec(text []byte) (s spec, err error) {
 	)
 	s.noCheckpoints, s.createParams = !useCheckpoints, url.Values{}
 	for name, value := range params {
-		s.createParams.Set(name, fmt.Sprint(value))
+		if value != nil {
+			s.createParams.Set(name, fmt.Sprint(value))
+		}
 	}
 	return s, err
 }

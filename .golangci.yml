@@ -24,8 +24,8 @@ linters:
     presets:
       - std-error-handling # unchecked Close, Flush and printing
     rules:
-      - path: _test\.go|internal/bench/
-        linters: [bodyclose] # cannot see through test helpers, or peers' generic policies
+      - path: _test\.go
+        linters: [bodyclose] # cannot see through test helpers
 
 formatters:
   enable:

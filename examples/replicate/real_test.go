@@ -103,7 +103,7 @@ func TestRealCouchDBBehindALimitEndsEqual(t *testing.T) {
 	for name, fields := range limitFields() {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			used, refusals := replicateBehindLimit(t, 80, fields)
+			used, refusals := replicateBehindLimit(t, 40, fields)
 			t.Logf("used %.1f%% of the limit, with %.1f refusals per 100", used, refusals)
 			if fields != "" {
 				assert.Less(t, refusals, 10.0)

@@ -1,0 +1,404 @@
+-- Takes one process's report on one host, and answers with its grant.
+-- docs/fleets.md describes the record; internal/fleet, the report and the grant.
+-- Times are seconds, on a clock that starts with the record.
+
+local CALLER_TTL = 2 -- how long a silent process keeps its share, lease and turn
+local LIMITS_TTL = 10 -- and its limits
+local FREEZE = 1 -- how long processes get to reclaim the shares that were forgotten
+local LIFT_TTL = 60 -- the least time for which a lift is remembered
+local SHARE_RATE = 20 -- shares need this many calls a second for each process
+local CREDIT = 0.01 -- how far a process may catch up after a late timer
+local REPORT_EVERY = 0.2
+local EXACT_ENTRIES = 64 -- past these, a log's entries are merged
+local NEVER = 100 * 365 * 86400
+
+local min, max, floor = math.min, math.max, math.floor
+
+local function read_report()
+  local report = {id = ARGV[1], limits = {}}
+  local fields = {'seq', 'member', 'share', 'used', 'used_ago', 'cost', 'demand', 'need', 'want', 'lift', 'pause'}
+  for i, field in ipairs(fields) do
+    report[field] = tonumber(ARGV[i + 1])
+  end
+  for i = #fields + 2, #ARGV, 3 do
+    table.insert(report.limits, {tonumber(ARGV[i]), tonumber(ARGV[i + 1]), tonumber(ARGV[i + 2])})
+  end
+  return report
+end
+
+-- The checksum vouches for every field, so anything else at the key starts afresh.
+local function load(stamp)
+  local value = redis.pcall('GET', KEYS[1])
+  if type(value) == 'string' and #value > 40 and redis.sha1hex(value:sub(41)) == value:sub(1, 40) then
+    return cmsgpack.unpack(value:sub(41)), true
+  end
+  return {
+    stamp = stamp, clock = 0, pause = 0, lifts = 0, keep = 0, frozen = 0, counted = 0, lent = 0,
+    members = {}, meters = {},
+  }, value ~= false
+end
+
+local time = redis.call('TIME')
+local stamp = time[1] + time[2] / 1e6
+local report = read_report()
+local record, existed = load(stamp)
+local members, meters = record.members, record.meters
+-- The clock stands still if Redis's is set back, or a replica with a slower one takes over.
+local elapsed = max(0, stamp - record.stamp)
+local now = record.clock + elapsed
+record.stamp, record.clock = stamp, now
+
+-- Meters ------------------------------------------------------------------------
+-- A meter is a bucket, kept as its debt, that refills at whatever rate is not lent
+-- out as shares. That of a window also has a log: time, tokens, time, tokens...
+
+local function spare_rate(meter)
+  return max(0, meter.rate - record.lent)
+end
+
+local function advance_meters()
+  for name, meter in pairs(meters) do
+    meter.debt = max(0, meter.debt - spare_rate(meter) * elapsed)
+    while meter.log[1] and meter.log[1] + meter.period <= now do
+      table.remove(meter.log, 1)
+      meter.logged = meter.logged - table.remove(meter.log, 1)
+    end
+    if meter.keep <= now then
+      meters[name] = nil
+    end
+  end
+end
+
+-- Merging moves tokens to the later time, which errs on the safe side.
+local function log_use(at, tokens)
+  for _, meter in pairs(meters) do
+    local log, slice = meter.log, meter.period / EXACT_ENTRIES
+    if tokens > 0 and at + meter.period > now and slice > 0 then
+      local i = #log - 1
+      while i > 0 and log[i] > at do
+        i = i - 2
+      end
+      if #log >= 2 * EXACT_ENTRIES and i > 0 and floor(log[i] / slice) == floor(at / slice) then
+        log[i], log[i + 1] = at, log[i + 1] + tokens
+      else
+        table.insert(log, i + 2, tokens)
+        table.insert(log, i + 2, at)
+      end
+      meter.logged = meter.logged + tokens
+    end
+  end
+end
+
+-- Limits that differ only in their count share a meter, at the strictest. So a
+-- change of limit is no way to a fresh burst.
+local function meters_in_force()
+  local live, by_shape = {}, {}
+  for _, member in pairs(members) do
+    for _, limit in ipairs(member.limits) do
+      local count, period, burst = limit[1], limit[2], limit[3]
+      local shape = period > 0 and period or -burst
+      local meter = by_shape[shape]
+      if not meter then
+        local name = period > 0 and 'per ' .. period or 'burst ' .. burst
+        meter = meters[name] or {period = period, debt = 0, log = {}, logged = 0}
+        meter.count, meter.burst = count, burst
+        meters[name], by_shape[shape], live[#live + 1] = meter, meter, meter
+      end
+      meter.count, meter.burst = min(meter.count, count), min(meter.burst, burst)
+      meter.rate = period > 0 and meter.count / period or meter.count
+    end
+  end
+  return live
+end
+
+-- A cost above the burst goes when the bucket is full, and leaves a debt.
+local function bucket_wait(meter, ahead, cost)
+  local short = meter.debt + ahead + min(cost, meter.burst) - meter.burst
+  return short > 1e-9 and min(short / spare_rate(meter), NEVER) or 0
+end
+
+-- A cost above the count goes alone, into an empty window. The second result
+-- is false if the wait is for tokens that have yet to be logged, and so a guess.
+local function window_wait(meter, ahead, cost)
+  local over = meter.logged + ahead + min(cost, meter.count) - meter.count
+  if meter.period == 0 or over <= 0 then
+    return 0, true
+  end
+  for i = 1, #meter.log, 2 do
+    over = over - meter.log[i + 1]
+    if over <= 0 then
+      return meter.log[i] + meter.period - now, true
+    end
+  end
+  return min(math.ceil(over / meter.count) * meter.period, NEVER), false
+end
+
+local function window_room(meter, wait)
+  local room = meter.count - meter.logged
+  for i = 1, #meter.log, 2 do
+    if meter.log[i] + meter.period > now + wait + 1e-9 then
+      break
+    end
+    room = room + meter.log[i + 1]
+  end
+  return room
+end
+
+-- Members -----------------------------------------------------------------------
+
+local function expire_members()
+  for id, member in pairs(members) do
+    if member.cost and member.seen + CALLER_TTL <= now then
+      log_use(member.seen + CALLER_TTL, member.lease)
+      members[id] = {seq = member.seq, seen = member.seen, limits = member.limits}
+    end
+    if member.seen + LIMITS_TTL <= now then
+      members[id] = nil
+    end
+  end
+end
+
+-- Returns the reporting process's new entry, and its old one if it was calling.
+local function enter()
+  local old = members[report.id]
+  old = old and old.cost and old
+  local me = {seq = report.seq, seen = now, limits = report.limits}
+  if report.cost > 0 then
+    me.cost, me.demand, me.share, me.lease, me.need = report.cost, report.demand, report.share, 0, report.need
+    me.since = old and old.need > 0 and old.since or now
+  end
+  members[report.id] = (me.cost or #me.limits > 0) and me or nil
+  return me, old
+end
+
+local function survey(me)
+  local fleet = {callers = 0, demands = {}, costs = 0, shares = 0, leased = 0, ahead = 0}
+  for _, member in pairs(members) do
+    if member.cost then
+      fleet.callers = fleet.callers + 1
+      fleet.demands[fleet.callers] = member.demand
+      fleet.costs = fleet.costs + member.cost
+      fleet.shares = fleet.shares + member.share
+      fleet.leased = fleet.leased + member.lease
+      if member ~= me and member.since < (me.since or now) then
+        fleet.ahead = fleet.ahead + member.need
+      end
+    end
+  end
+  return fleet
+end
+
+-- Ends the process's lease, and copes with having forgotten a process that is calling.
+local function settle(old, live)
+  log_use(now - report.used_ago, report.used)
+  local forgotten = report.member == 1 and report.cost > 0 and not old
+  if forgotten and report.share > 0 then
+    record.frozen = now + FREEZE
+  end
+  for _, meter in ipairs(live) do
+    if old then
+      meter.debt = max(0, meter.debt - max(0, old.lease - report.used))
+    elseif forgotten and now < CALLER_TTL then -- the whole record was lost
+      meter.debt = max(meter.debt, meter.burst)
+    end
+  end
+end
+
+-- Shares ------------------------------------------------------------------------
+
+-- A process may run one call ahead of its share, so shares suit only a limit that
+-- dwarfs a call from each. Nor can they keep a window's ceiling after a burst.
+local function can_share(live, fleet, rate)
+  local can = fleet.costs * SHARE_RATE <= rate
+  for _, meter in ipairs(live) do
+    local in_debt = meter.debt - meter.burst > meter.rate * 2 * REPORT_EVERY
+    can = can and not in_debt and (meter.period == 0 or meter.burst == 1)
+  end
+  if not can then
+    record.counted = now + CALLER_TTL
+  end
+  return now >= record.counted
+end
+
+-- A window's count has to cover the calls that run ahead, too.
+local function capacity_of(live, fleet)
+  local capacity = math.huge
+  for _, meter in ipairs(live) do
+    local ahead = meter.period > 0 and max(0, fleet.costs - 1) + meter.rate * CREDIT or 0
+    capacity = min(capacity, meter.rate - ahead / max(meter.period, 1))
+  end
+  return capacity
+end
+
+-- Max-min fairness. Half of any surplus is handed out too; the rest refills the buckets.
+local function fair_share(demand, demands, capacity)
+  table.sort(demands)
+  for i, other in ipairs(demands) do
+    local level = capacity / (#demands - i + 1)
+    if other >= level then
+      return min(demand, level)
+    end
+    capacity = capacity - other
+  end
+  return demand + capacity / 2 / #demands
+end
+
+-- A share grows only from what nobody holds, and a process holds its old one
+-- until it reports a smaller. So the shares in use never exceed the capacity.
+local function grant_share(me, fleet, capacity)
+  local others = fleet.shares - me.share
+  local free = now < record.frozen and me.share or max(0, capacity - others)
+  local share = min(fair_share(me.demand, fleet.demands, capacity), free)
+  me.share = max(me.share, share)
+  fleet.shares = others + me.share
+  return share
+end
+
+-- Leases ------------------------------------------------------------------------
+
+-- Returns when the meters have tokens for a call that stands behind others, and whether that is sure.
+local function wait_for(live, cost, ahead, leased, windows)
+  local wait, sure = 0, true
+  for _, meter in ipairs(live) do
+    wait = max(wait, bucket_wait(meter, ahead, cost))
+    if windows then
+      local for_room, known = window_wait(meter, ahead + leased, cost)
+      wait, sure = max(wait, for_room), sure and known
+    end
+  end
+  return wait, sure
+end
+
+-- Leases the tokens needed at wait, and a fair part of what else there is by horizon.
+local function lease(me, live, fleet, grant, horizon)
+  local extra, at_once = report.want - me.need, math.huge
+  for _, meter in ipairs(live) do
+    local at_hand = meter.burst - meter.debt - fleet.ahead
+    at_once = min(at_once, at_hand + spare_rate(meter) * grant.wait)
+    extra = min(extra, (at_hand + spare_rate(meter) * horizon - me.need) / fleet.callers)
+    if meter.period > 0 and not grant.sharing then
+      extra = min(extra, window_room(meter, grant.wait) - fleet.leased - fleet.ahead - me.need)
+    end
+  end
+  grant.tokens = me.need + max(0, floor(extra))
+  grant.at_once = min(grant.tokens, max(me.need, floor(at_once)))
+  me.lease, me.need = grant.tokens, 0
+  for _, meter in ipairs(live) do
+    meter.debt = meter.debt + grant.tokens
+  end
+end
+
+-- Without shares, processes take tokens in the order that they came to need them.
+-- One that is due within the grace is booked now, so that the round trip costs nothing.
+local function grant_counted(me, live, fleet, grant)
+  local cost = max(me.need, 1)
+  local wait, sure = wait_for(live, cost, fleet.ahead, fleet.leased, true)
+  grant.wait, grant.not_before = wait, wait_for(live, cost, 0, 0, true)
+  if fleet.shares > 0 or not sure and wait <= grant.grace then
+    grant.retry = grant.grace / 2
+  elseif wait > grant.grace then
+    grant.retry = wait - grant.grace / 2
+  elseif me.need > 0 then
+    lease(me, live, fleet, grant, grant.grace)
+  end
+end
+
+-- Beside its share, a process may have what the buckets hold now: that is the burst.
+local function grant_spare(me, live, fleet, grant, newcomer)
+  local cost = max(me.need, 1)
+  fleet.ahead = 0
+  local wait = max(wait_for(live, cost, 0, 0, false), record.frozen - now)
+  if me.need > 0 and wait == 0 then
+    lease(me, live, fleet, grant, 0)
+  elseif me.need > 0 and newcomer and wait > REPORT_EVERY then
+    -- The others hold everything. This is the one call by which it may run ahead.
+    grant.tokens, grant.at_once = cost, cost
+  end
+  me.need = 0
+  grant.retry = max(wait_for(live, cost, 0, 0, false), record.frozen - now)
+  if grant.retry > 0 and grant.share < me.demand then
+    grant.retry = 2 * REPORT_EVERY -- asking will not make the share grow
+  end
+end
+
+local function divide(me, live, grant, newcomer)
+  local fleet = survey(me)
+  grant.rate, grant.processes = math.huge, fleet.callers
+  for _, meter in ipairs(live) do
+    grant.rate = min(grant.rate, meter.rate)
+    if meter.period > 0 then -- a lease is logged at its last use, so a long one wastes the window
+      grant.grace = min(grant.grace, max(meter.period / 20, REPORT_EVERY / 10))
+    end
+  end
+  grant.sharing = can_share(live, fleet, grant.rate)
+  local capacity = grant.sharing and capacity_of(live, fleet) or grant.rate
+  if me.cost and grant.sharing then
+    grant.share = grant_share(me, fleet, capacity)
+  end
+  record.lent = fleet.shares > 0 and fleet.shares + grant.rate - capacity or 0
+  if me.cost and grant.sharing then
+    grant_spare(me, live, fleet, grant, newcomer)
+  elseif me.cost then
+    grant_counted(me, live, fleet, grant)
+  end
+end
+
+-- The exchange ------------------------------------------------------------------
+
+-- The record outlives a lifted pause, since idle processes have yet to hear of the lift.
+local function update_pause()
+  if report.lift == 1 then
+    record.pause, record.keep = 0, max(record.keep, now + LIFT_TTL)
+    record.lifts = max(record.lifts + 1, floor(stamp * 1000))
+  end
+  if report.pause > 0 then
+    record.pause = max(record.pause, now + report.pause)
+    record.keep = max(record.keep, record.pause)
+  end
+end
+
+-- The key expires once forgetting it would change nothing.
+local function save(live)
+  for _, meter in ipairs(live) do
+    meter.keep = now + LIMITS_TTL + min(max(meter.period, meter.debt / meter.rate), NEVER)
+  end
+  local keep = record.keep
+  for _, meter in pairs(meters) do
+    keep = max(keep, meter.keep)
+  end
+  if keep > now then
+    local body = cmsgpack.pack(record)
+    redis.call('SET', KEYS[1], redis.sha1hex(body) .. body, 'PX', string.format('%d', (keep - now) * 1000 + 1))
+  elseif existed then
+    redis.call('DEL', KEYS[1])
+  end
+end
+
+if members[report.id] and members[report.id].seq > report.seq then
+  return redis.error_reply('a later report has overtaken this one')
+end
+advance_meters()
+expire_members()
+update_pause()
+local me, old = enter()
+local live = meters_in_force()
+settle(old, live)
+local grant = {
+  rate = 0, processes = 0, share = 0, tokens = 0, at_once = 0, wait = 0, grace = REPORT_EVERY, retry = 0, not_before = 0,
+}
+if #live > 0 then
+  divide(me, live, grant, not old and report.member == 0)
+else
+  record.members, record.lent = {}, 0
+end
+save(live)
+
+-- Redis cuts numbers to integers, so rates go as text and times as microseconds.
+local function micros(seconds)
+  return math.ceil(max(0, seconds) * 1e6)
+end
+return {
+  micros(record.pause - now), record.lifts, tostring(grant.rate), grant.processes,
+  grant.sharing and 1 or 0, tostring(grant.share), grant.tokens, grant.at_once,
+  micros(grant.wait), micros(grant.grace), micros(grant.retry), micros(grant.not_before),
+}

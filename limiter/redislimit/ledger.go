@@ -1,0 +1,113 @@
+package redislimit
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/hostpace/hostpace/internal/fleet"
+)
+
+// format is in every key. It must change if the record does, in any way that
+// an older release would misread.
+const format = "v1"
+
+//go:embed exchange.lua
+var exchangeSource string
+
+// A ledger runs exchange.lua for each report. A script touches one key, so
+// Cluster spreads the hosts over its nodes.
+type ledger struct {
+	client   redis.UniversalClient
+	script   *redis.Script
+	prefix   string
+	fallback float64
+}
+
+func newLedger(client redis.UniversalClient, prefix string, fallback float64) *ledger {
+	return &ledger{client, redis.NewScript(exchangeSource), prefix + ":" + format + ":", fallback}
+}
+
+func (l *ledger) Fallback() float64 { return l.fallback }
+
+func (l *ledger) Exchange(ctx context.Context, reports []fleet.Report) []fleet.Grant {
+	grants := make([]fleet.Grant, len(reports))
+	l.run(ctx, l.script.EvalSha, reports, grants, func(*fleet.Grant) bool { return true })
+	// EVAL teaches the script to just those nodes that have forgotten it.
+	l.run(ctx, l.script.Eval, reports, grants, func(g *fleet.Grant) bool { return redis.HasErrorPrefix(g.Err, "NOSCRIPT") })
+	return grants
+}
+
+type evalFunc func(ctx context.Context, c redis.Scripter, keys []string, args ...any) *redis.Cmd
+
+// run sends the chosen reports in one pipeline, and fills in their grants.
+func (l *ledger) run(ctx context.Context, eval evalFunc, reports []fleet.Report, grants []fleet.Grant, chosen func(*fleet.Grant) bool) {
+	pipe, cmds := l.client.Pipeline(), map[int]*redis.Cmd{}
+	for i := range reports {
+		if chosen(&grants[i]) {
+			cmds[i] = eval(ctx, pipe, []string{l.key(reports[i].Host)}, encode(&reports[i])...)
+		}
+	}
+	_, pipeErr := pipe.Exec(ctx)
+	for i, cmd := range cmds {
+		if cmd.Val() == nil {
+			// A failed dial leaves the commands themselves without an error.
+			grants[i].Err = withoutArgs(cmp.Or(cmd.Err(), pipeErr, errNotAGrant))
+		} else {
+			grants[i] = decode(cmd)
+		}
+	}
+}
+
+func (l *ledger) key(host string) string {
+	if host == "" {
+		return l.prefix + "global"
+	}
+	return l.prefix + "host:" + host
+}
+
+// encode gives the script's ARGV. Each limit is its count, period and burst;
+// a bucket has a period of 0, and its rate for a count.
+func encode(r *fleet.Report) []any {
+	args := []any{
+		r.Process, r.Seq, r.Member, r.Share, r.Used, r.UsedAgo.Seconds(),
+		r.Cost, r.Demand, r.Need, r.Want, r.Lift, r.Pause.Seconds(),
+	}
+	for _, limit := range r.Limits {
+		if n, period, ok := limit.Window(); ok {
+			args = append(args, n, period.Seconds(), limit.Burst())
+		} else {
+			args = append(args, limit.PerSecond(), 0, limit.Burst())
+		}
+	}
+	return args
+}
+
+var errNotAGrant = errors.New("the reply is not the script's")
+
+func decode(cmd *redis.Cmd) fleet.Grant {
+	v, err := cmd.Float64Slice()
+	if err != nil || len(v) != 12 {
+		return fleet.Grant{Err: errNotAGrant}
+	}
+	micros := func(n float64) time.Duration { return time.Duration(n) * time.Microsecond }
+	return fleet.Grant{
+		Pause: micros(v[0]), Lifts: int64(v[1]), Rate: v[2], Processes: int(v[3]),
+		Sharing: v[4] == 1, Share: v[5], Tokens: int(v[6]), AtOnce: int(v[7]),
+		Wait: micros(v[8]), Grace: micros(v[9]), Retry: micros(v[10]), NotBefore: micros(v[11]),
+	}
+}
+
+// withoutArgs cuts off where Redis quotes a command that it does not know,
+// since that may be the client's AUTH.
+func withoutArgs(err error) error {
+	if text, _, quotes := strings.Cut(err.Error(), ", with args"); quotes {
+		return errors.New(text)
+	}
+	return err
+}

@@ -61,6 +61,11 @@ type Config struct {
 	// the headers, so that a feed or a forgotten body cannot deadlock a job.
 	HoldSlotUntilClose bool
 
+	// Store shares each host's limits and pause, and Global, with other
+	// processes; see package redislimit. Nil means this process alone.
+	// [Limiter.Reconfigure] cannot change it.
+	Store Store
+
 	// Logger is told of changes of state, never of single requests. Nil means silent.
 	Logger *slog.Logger
 }

@@ -70,6 +70,8 @@ func whyLate(late *pace.LateError) string {
 		what = fmt.Sprintf("the limit of %v set by job %.80q", limit, name)
 	case pace.ScopeLimit:
 		what = fmt.Sprintf("the limit of %v", limit)
+	case pace.FleetLimit:
+		what = "a limit shared with other processes"
 	case pace.GlobalLimit:
 		what = fmt.Sprintf("the global limit of %v", limit)
 	case pace.Paused:

@@ -2,6 +2,7 @@ package limiter
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/maphash"
 	"sync"
@@ -20,8 +21,8 @@ import (
 // else: both see how calls end, and so can retry them and learn a host's limit.
 // [Limiter.Wait] only paces.
 //
-// A Limiter is safe for concurrent use. It runs nothing in the background, so
-// there is nothing to close.
+// A Limiter is safe for concurrent use. It runs nothing in the background, bar
+// a Store's reports while it is in use, so there is nothing to close.
 type Limiter struct {
 	settings  atomic.Pointer[settings]
 	configure sync.Mutex // keeps two configurations from being mixed
@@ -35,6 +36,9 @@ type Limiter struct {
 // New returns a Limiter, or an error that names the field at fault.
 func New(cfg Config) (*Limiter, error) {
 	l := &Limiter{hosts: pace.NewRegistry(), bytes: pace.NewRegistry(), seed: maphash.MakeSeed()}
+	if err := l.join(cfg.Store); err != nil {
+		return nil, ours(err)
+	}
 	if err := l.Reconfigure(cfg); err != nil {
 		return nil, err
 	}
@@ -53,6 +57,9 @@ func (l *Limiter) Reconfigure(cfg Config) error {
 	l.configure.Lock()
 	defer l.configure.Unlock()
 	if old := l.settings.Load(); old != nil {
+		if s.Store != old.Store {
+			return ours(inField("Store", errors.New("cannot change")))
+		}
 		s.observer = old.observer
 	}
 	l.settings.Store(s)
@@ -78,6 +85,7 @@ func (l *Limiter) SetLimit(hostOrURL string, limit hostbucket.Limit) error {
 
 // Reset lifts a host's pauses, and forgets its learned rates and quotas.
 // It is for a mistaken Retry-After, or a server whose limit has been raised.
+// With a Store it lifts the fleet's pause too, and waits up to 2 s to know that it has.
 func (l *Limiter) Reset(hostOrURL string) error {
 	s := l.settings.Load()
 	h, err := l.host(s, hostOrURL)
@@ -86,7 +94,7 @@ func (l *Limiter) Reset(hostOrURL string) error {
 	}
 	h.Reset()
 	s.Logger.Info("host reset", "host", h.Key())
-	return nil
+	return ours(prefixed(h.Key()+" is reset in this process, but the store has not confirmed it: ", h.AwaitLift()))
 }
 
 // Wait blocks until a call to the host may go. It returns a [*WaitError] if
@@ -130,13 +138,14 @@ func (l *Limiter) wait(ctx context.Context, s *settings, h *pace.Host, opts *opt
 
 // Allow reports whether a call to the host may go now, and counts it if so. It
 // never goes ahead of a call that is waiting. A host that does not parse is not allowed.
+// With a Store it may wait for one answer from it, 200 ms at most.
 func (l *Limiter) Allow(hostOrURL string) bool {
 	s := l.settings.Load()
 	h, err := l.host(s, hostOrURL)
 	if err != nil {
 		return false
 	}
-	allowed := h.Allow(1)
+	allowed := h.Allow(1) || h.Consult(1)
 	if s.observer != nil {
 		end := Event{Host: h.Key(), Kind: CallEnded, Result: ResultDenied}
 		if allowed {

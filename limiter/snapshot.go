@@ -30,6 +30,7 @@ type HostStatus struct {
 	Scopes      []ScopeStatus   `json:"scopes,omitempty"`
 	EmptyQuotas []QuotaStatus   `json:"emptyQuotas,omitempty"`
 	Breakers    []BreakerStatus `json:"breakers,omitempty"` // only where something has failed lately
+	Fleet       *FleetStatus    `json:"fleet,omitempty"`    // nil without a Store
 	Totals      Totals          `json:"totals"`
 }
 
@@ -102,7 +103,7 @@ func (l *Limiter) hostStatus(s *settings, st *pace.Status) HostStatus {
 		Host: st.Key, Jobs: st.Holders, JobsWaiting: l.jobs.Waiting(st.Key), Waiting: st.Waiting, InFlight: st.InFlight,
 		MaxInFlight: caps.InFlight, BytesPerSecond: caps.BytesPerSecond,
 		LearnedRate: st.LearnedRate, LearnedInFlight: st.LearnedCap, PausedUntil: l.wallTime(st.PausedUntil),
-		Totals: Totals(st.Totals),
+		Fleet: fleetStatus(st.Fleet), Totals: Totals(st.Totals),
 	}
 	for _, limit := range st.Limits {
 		from := "host"

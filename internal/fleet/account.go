@@ -139,9 +139,9 @@ func (a *Account) NotBefore(now time.Duration, cost int) time.Duration {
 	return a.notBefore
 }
 
-// Status returns the last grant's head count and share, and whether the last report failed.
-func (a *Account) Status() (processes int, share float64, failed bool) {
-	return a.terms.Processes, a.terms.Share, a.failed
+// Status returns the last grant's head count and share.
+func (a *Account) Status() (processes int, share float64) {
+	return a.terms.Processes, a.terms.Share
 }
 
 func (a *Account) ask(now time.Duration) {

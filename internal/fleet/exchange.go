@@ -57,6 +57,7 @@ func (a *Account) Report(now time.Duration, waiting bool) Report {
 type News struct {
 	Lifted      bool          // another process ended the pause
 	PausedUntil time.Duration // and then one began or grew longer
+	Later       bool          // NotBefore has moved enough to doom calls that are waiting
 	Missed      bool          // there was no answer, and calls are the worse for it
 }
 
@@ -72,6 +73,7 @@ func (a *Account) Settle(now time.Duration, g *Grant) News {
 	if a.askedAt <= a.sentAt || r.Need > 0 || g.Rate == 0 {
 		a.askedAt, a.need = meter.Never, 0
 	}
+	later := g.NotBefore > 0 && (!a.Fresh(now) || now+g.NotBefore > max(now, a.notBefore)+time.Second)
 	a.failed, a.listedUntil = false, now+limitsKept
 	if a.calling {
 		a.adopt(now, r, g)
@@ -79,7 +81,7 @@ func (a *Account) Settle(now time.Duration, g *Grant) News {
 		a.terms, a.drip = Grant{}, drip{tokens: min(a.drip.tokens, a.phase)}
 	}
 	news, untold := a.pause.settle(now, now-a.sentAt, g)
-	a.changed = a.changed || untold
+	a.changed, news.Later = a.changed || untold, later
 	return news
 }
 

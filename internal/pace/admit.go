@@ -54,7 +54,7 @@ func (h *Host) tryAdmit(now time.Duration, c *Call, pass *Pass) (notBefore time.
 			return now, false
 		}
 	}
-	if !h.registry.global.take(now, nil, c.hostCost) {
+	if h.link.readyAt(now, c.hostCost) > now || !h.registry.global.take(now, nil, c.hostCost) {
 		return now, false
 	}
 	h.admit(now, c, pass)
@@ -84,6 +84,7 @@ func (h *Host) admit(now time.Duration, c *Call, pass *Pass) {
 			m.DropBurst(now)
 		}
 	}
+	h.link.take(now, c.hostCost)
 	s := c.scope
 	s.lastUsed = now
 	if s.limit.Take(now, c.scopeCost); s.pause.take(now) || endsPause {

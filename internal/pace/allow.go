@@ -54,7 +54,7 @@ func (h *Host) countUntimed() bool {
 // A quiet host's calls never do, so that its idle time is known exactly.
 func (h *Host) updateUnpaced(now time.Duration) {
 	unpaced := h.limit == nil && h.admitted >= untimedCalls && (h.state == nil ||
-		h.queue == nil && h.held.Empty() && !h.pause.active(now) && !h.whole.refused)
+		h.queue == nil && h.link == nil && h.held.Empty() && !h.pause.active(now) && !h.whole.refused)
 	if h.unpaced.Load() != unpaced {
 		h.unpaced.Store(unpaced)
 	}

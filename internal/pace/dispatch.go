@@ -52,6 +52,9 @@ func (h *Host) releaseReady(now time.Duration) (wakeAt time.Duration, atGlobal b
 		if at := h.readyAt(now, hostStage, &w.Call); at > now {
 			return at, false
 		}
+		if at := h.link.readyAt(now, w.hostCost); at > now {
+			return at, false
+		}
 		if !h.registry.global.take(now, &q.globalSeat, w.hostCost) {
 			return meter.Never, true
 		}

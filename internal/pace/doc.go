@@ -7,6 +7,9 @@
 // next call when all four let it. Nothing is reserved ahead, so a cancel, a
 // pause or a new limit needs no undoing.
 //
+// In a fleet, the host and the global limit each have a link to a store as well,
+// which has the last word on a call (store.go).
+//
 // All of a host's state is under its own lock, and the clock is read under that
 // lock. Locks are taken in the order registry, host, global. Times are durations
 // since the registry was made.

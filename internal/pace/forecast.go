@@ -20,11 +20,12 @@ type Source struct {
 // A SourceKind is a kind of Source.
 type SourceKind uint8
 
-// The kinds of Source. The first four are limits.
+// The kinds of Source. The first five are limits.
 const (
 	HostLimit SourceKind = iota
 	JobLimit
 	ScopeLimit
+	FleetLimit
 	GlobalLimit
 	Paused
 	EmptyQuota
@@ -135,8 +136,8 @@ func (h *Host) forecast(now time.Duration, c *Call, ahead backlog) bound {
 	}
 	scoped := c.scope.limit
 	b.raise(bound{scoped.Forecast(stop.at, ahead.Backlog, c.scopeCost), Source{ScopeLimit, c.scope.name}, scoped.Limit(), ahead.calls})
-	at, limit := h.registry.global.forecast(stop.at, ahead.Backlog, c.hostCost)
-	b.raise(bound{at, Source{Kind: GlobalLimit}, limit, ahead.calls})
+	b.raise(h.registry.global.forecast(stop.at, ahead, c.hostCost))
+	b.raise(h.link.forecast(now, c.hostCost))
 	if stop.at-now > b.at-stop.at {
 		stop.at = b.at // most of the wait is the pause
 		return stop

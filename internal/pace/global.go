@@ -22,6 +22,9 @@ type global struct {
 	// now is the latest time that any host has brought. Each read the clock
 	// under its own lock, so they may come here out of order.
 	now time.Duration
+
+	link   *link
+	linkAt time.Duration // until when the link holds the head back
 }
 
 type globalSeat struct {
@@ -36,6 +39,7 @@ func (g *global) setLimit(l meter.Limit) {
 	defer g.mu.Unlock()
 	g.limit = g.limit.Retune(g.now, l)
 	g.active.Store(g.limit != nil)
+	g.shareLimit()
 	g.schedule()
 }
 
@@ -58,6 +62,10 @@ func (g *global) takeTurn(now time.Duration, seat *globalSeat, cost int) bool {
 	if head := g.seats.Head(); head != nil && head.Value != seat || g.limit.ReadyAt(g.now, cost) > g.now {
 		return false
 	}
+	if g.linkAt = g.link.readyAt(g.now, cost); g.linkAt > g.now {
+		return false
+	}
+	g.link.take(g.now, cost)
 	g.limit.Take(g.now, cost)
 	if seat != nil {
 		g.seats.Charge(&seat.entry, cost)
@@ -72,21 +80,22 @@ func (g *global) leave(now time.Duration, seat *globalSeat) {
 	}
 	g.lock(now)
 	defer g.mu.Unlock()
-	seat.taken = false
+	seat.taken, g.linkAt = false, 0
 	g.seats.Remove(&seat.entry)
 	g.schedule()
 }
 
-func (g *global) forecast(from time.Duration, ahead meter.Backlog, cost int) (time.Duration, meter.Limit) {
+func (g *global) forecast(from time.Duration, ahead backlog, cost int) bound {
 	if !g.active.Load() {
-		return from, meter.Limit{}
+		return bound{}
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if at := g.limit.Forecast(max(from, g.now), ahead, cost); at > g.now {
-		return at, g.limit.Limit()
+	b := g.link.forecast(max(from, g.now), cost)
+	if at := g.limit.Forecast(max(from, g.now), ahead.Backlog, cost); at > g.now {
+		b.raise(bound{at, Source{Kind: GlobalLimit}, g.limit.Limit(), ahead.calls})
 	}
-	return from, g.limit.Limit()
+	return b
 }
 
 func (g *global) lock(now time.Duration) {
@@ -105,7 +114,7 @@ func (g *global) schedule() {
 		g.seats = fair.Queue[*globalSeat]{}
 		return
 	}
-	wait := g.limit.ReadyAt(g.now, head.Value.cost) - g.now
+	wait := max(g.limit.ReadyAt(g.now, head.Value.cost), g.linkAt) - g.now
 	if g.timer == nil {
 		g.timer = time.AfterFunc(wait, g.wakeHead)
 	} else {

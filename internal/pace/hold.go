@@ -26,6 +26,7 @@ func (h *Host) Hold(party *fair.Party, limits ...meter.Limit) *Hold {
 			hold.limits, stricter = append(hold.limits, member), stricter || binds
 		}
 	}
+	h.shareLimits(now)
 	h.updateUnpaced(now)
 	// Searching the queue is not for every one of a flood of jobs.
 	if q := h.queue; stricter && q != nil && now >= q.nextReview {
@@ -48,6 +49,7 @@ func (hold *Hold) Release() {
 	for _, member := range hold.limits {
 		h.held.Remove(now, member)
 	}
+	h.shareLimits(now)
 	h.notBefore.Store(0)
 	h.updateUnpaced(now)
 	h.dispatch(now)

@@ -45,6 +45,7 @@ type state struct {
 	pause   pause
 	queue   *queue     // nil while nobody waits
 	party   fair.Party // under the global limit
+	link    *link
 
 	inFlight int
 	whole    scope // the calls that name no scope

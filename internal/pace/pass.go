@@ -179,6 +179,7 @@ func (h *Host) pauseScope(now time.Duration, s *scope, d time.Duration) (began b
 	p := &s.pause
 	if s == &h.whole {
 		p = &h.pause
+		h.link.pause(now, now+d)
 	}
 	perSecond := max(s.learner.Rate(), s.limit.Limit().PerSecond())
 	for m := range h.meters() {

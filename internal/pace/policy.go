@@ -69,6 +69,7 @@ func (h *Host) configure(l meter.Limit) {
 			s.limit = s.limit.Retune(now, h.caps.Scopes[name])
 		}
 	}
+	h.shareLimits(now)
 	h.rulesChanged(now, true)
 }
 

@@ -35,6 +35,7 @@ type Registry struct {
 	hosts  table
 	policy atomic.Pointer[Policy]
 	global global
+	store  *store // nil outside a fleet
 
 	mu      sync.Mutex             // orders changes to hosts; lookups go without
 	limits  map[string]meter.Limit // Policy.Hosts, as amended by SetLimit
@@ -96,6 +97,11 @@ func (r *Registry) add(key string) *Host {
 	}
 	// The key may be part of a URL, which must not be kept alive with its password.
 	h := &Host{key: strings.Clone(key), registry: r, limit: meter.New(r.limitOf(key)), lastUsed: r.Now()}
+	if r.store != nil {
+		h.needState()
+		h.link = r.store.newLink(h)
+		h.shareLimits(h.lastUsed)
+	}
 	r.hosts.add(h)
 	r.sweeper.push(h, h.lastUsed)
 	return h

@@ -85,6 +85,7 @@ func (h *Host) Reset() {
 		return
 	}
 	h.pause, h.quotas = pause{}, nil
+	h.link.lift(now)
 	h.whole.forget()
 	for _, s := range h.scopes {
 		s.forget()

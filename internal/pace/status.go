@@ -41,6 +41,7 @@ type Status struct {
 	Scopes   []ScopeStatus
 	Quotas   []quota.Empty
 	Breakers map[Endpoint]*circuit.Breaker
+	Fleet    *FleetStatus
 	Totals   Totals
 }
 
@@ -95,6 +96,7 @@ func (h *Host) status(st *Status) {
 func (h *Host) stateStatus(now time.Duration, st *Status) {
 	st.ScopeStatus = h.whole.status(now, &h.pause)
 	st.InFlight, st.Totals, st.Breakers = h.inFlight, h.totals, maps.Clone(h.breakers)
+	st.Fleet = h.fleetStatus(now)
 	for _, s := range h.scopes {
 		st.Waiting += s.waiting
 		st.Scopes = append(st.Scopes, s.status(now, &s.pause))

@@ -105,7 +105,7 @@ func (h *Host) forgettable(now time.Duration) bool {
 	if h.quotas != nil && h.inFlight == 0 && h.quotas.Idle(now) {
 		h.quotas = nil
 	}
-	return h.held.Tidy(now) && rested && h.holders.Front() == nil && h.inFlight == 0 && h.queue == nil &&
+	return h.held.Tidy(now) && rested && h.holders.Front() == nil && h.inFlight == 0 && h.queue == nil && h.link.idle() &&
 		!h.pause.active(now) && h.whole.rested(now) &&
 		len(h.scopes) == 0 && len(h.breakers) == 0 && h.quotas == nil
 }

@@ -45,7 +45,10 @@ func (h *Host) Wait(ctx context.Context, c *Call, p Patience, pass *Pass) (time.
 	err := h.setTerms(now, c)
 	if err == nil {
 		if _, ok := h.tryAdmit(now, c, pass); !ok {
-			h.unlock(now)
+			consult := h.consultFirst(now, p)
+			if h.unlock(now); consult && h.consult(ctx.Done(), c, pass) {
+				return 0, nil
+			}
 			return h.sleep(ctx, c, p, pass)
 		}
 		h.updateUnpaced(now)
@@ -114,6 +117,7 @@ func (h *Host) enqueue(w *waiter, patience time.Duration) (_ *Host, err error) {
 	}
 	h.queue.joinLine(w, key)
 	h.queue.add(w)
+	h.link.readyAt(now, 0) // to hear of a pause, or its end, whatever else holds the call
 	h.updateUnpaced(now)
 	return h, nil
 }

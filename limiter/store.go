@@ -1,0 +1,55 @@
+package limiter
+
+import (
+	"errors"
+
+	"github.com/hostpace/hostpace/internal/fleet"
+	"github.com/hostpace/hostpace/internal/pace"
+)
+
+// A Store is where the processes of a fleet share their limits and pauses.
+// Package redislimit makes one; it cannot be implemented outside this module.
+type Store interface {
+	Ledger() fleet.Ledger
+}
+
+// FleetStatus is a host's standing among the processes that share a [Store].
+type FleetStatus struct {
+	// Processes is how many are calling the host, if it has a limit and this one is.
+	Processes int `json:"processes"`
+	// Share is this process's calls a second. It is zero where the store counts each token.
+	Share float64 `json:"share,omitzero"`
+	// StoreDown says that the process is going by its last share, and StoreError why.
+	StoreDown  bool   `json:"storeDown,omitzero"`
+	StoreError string `json:"storeError,omitzero"`
+}
+
+// join makes a limiter that has no host yet part of a fleet.
+func (l *Limiter) join(store Store) error {
+	if store == nil {
+		return nil
+	}
+	ledger := store.Ledger()
+	if ledger == nil {
+		return inField("Store", errors.New("must come from redislimit.New"))
+	}
+	l.hosts.Join(ledger, func(err error) {
+		if log := l.settings.Load().Logger; err != nil {
+			log.Warn("store down", "error", err, "fallback", ledger.Fallback())
+		} else {
+			log.Info("store back")
+		}
+	})
+	return nil
+}
+
+func fleetStatus(st *pace.FleetStatus) *FleetStatus {
+	if st == nil {
+		return nil
+	}
+	status := &FleetStatus{Processes: st.Processes, Share: st.Share}
+	if st.Err != nil {
+		status.StoreDown, status.StoreError = true, st.Err.Error()
+	}
+	return status
+}

@@ -58,7 +58,8 @@ func (b *batch) copyTogether(ctx context.Context, revisions []revision) error {
 			whole = append(whole, r)
 		}
 	}
-	completed, err := b.source.bulkGet(ctx, partial, true, b.failed)
+	// Behind the other workers' first reads, this one would leave the target idle.
+	completed, err := b.source.bulkGet(limiter.WithPriority(ctx), partial, true, b.failed)
 	if err != nil {
 		return err
 	}

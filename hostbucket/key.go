@@ -120,7 +120,7 @@ func hasBadEscape(s string) bool {
 // in https://example.com/db/bob@example.com, but it is also what an unescaped
 // password leaves: http://bob:12/34@example.com names the host "bob".
 func mayBeCredential(key, authority, rest string) bool {
-	if !strings.ContainsAny(key, ".:") && key != "localhost" {
+	if !strings.ContainsAny(key, ".:") && key != "localhost" || strings.HasSuffix(authority, ":") {
 		return true
 	}
 	beforeAt, _, _ := strings.Cut(rest[1:], "@")

@@ -51,7 +51,7 @@ func TestKeyErrorsNameTheCauseAndQuoteNothing(t *testing.T) {
 		`followed by "://"`: {"http:/secret", "http//secret", "secret:"},
 		"port is not":       {"bob:secret", "http://bob:secret", "http://h:65536", "h:-1", "http://bob:secret@h:8o/"},
 		"ambiguous": {
-			"http://bob:secret/x@host", "http://bob:12/secret@host", "http://bob:#secret@host", "http://bob:12?secret@host",
+			"http://bob:secret/x@host", "https://bob.secret:/a/b@host", "http://bob:12/secret@host", "http://bob:#secret@host", "http://bob:12?secret@host",
 			"http://secret/x@host", "http://bob:p@secret/x@host", "http://bob.secret:12/34@host/db", "http://bob:p@secret.x#y@host",
 		},
 		"must be escaped":     {"http://bob:my secret@host", `http://secret\@host`},

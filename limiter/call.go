@@ -20,9 +20,11 @@ type call struct {
 	ask      pace.Call
 	patience pace.Patience // Max is what is left of MaxSleep
 
-	lastStatus int // of the last refusal
-	lastErr    error
-	result     Result // if the call were to end now
+	lastStatus  int // of the last refusal
+	lastErr     error
+	lastFailure int           // the status of the last response, if it was a failure
+	throttled   time.Duration // in the queue, and not yet told to the observer
+	result      Result        // if the call were to end now
 }
 
 func (c *call) init(ctx context.Context, l *Limiter, s *settings, h *pace.Host, o *options, cost int) {
@@ -38,7 +40,8 @@ func (c *call) init(ctx context.Context, l *Limiter, s *settings, h *pace.Host, 
 	if o.job != nil && o.job.limiter == l {
 		c.job, c.ask.Party = o.job, &o.job.party
 	}
-	if c.outer = o.nest.find(h); c.outer != nil {
+	c.outer = o.nest.find(l, h.Key())
+	if c.outer != nil {
 		c.ask.Outer = &c.outer.pass
 	}
 }
@@ -51,7 +54,7 @@ func (c *call) queue(pass *pace.Pass) error {
 	waited, err := c.host.Wait(c.ctx, &c.ask, c.patience, pass)
 	if waited > 0 {
 		c.patience.Max -= waited
-		c.tell(CallThrottled, "", waited)
+		c.throttled += waited
 	}
 	if err == nil {
 		return nil
@@ -99,6 +102,6 @@ func (c *call) waitError(cause error, result Result, retryIn time.Duration, why 
 	c.result = result
 	return &WaitError{
 		Host: c.host.Key(), RetryAt: time.Now().Add(retryIn), StatusCode: c.lastStatus,
-		cause: cause, why: why, last: c.lastErr,
+		cause: cause, why: why, last: c.lastErr, lastFailure: c.lastFailure,
 	}
 }

@@ -75,6 +75,7 @@ type Caps struct {
 	// InFlight caps concurrent requests and calls of Do.
 	InFlight int
 	// BytesPerSecond caps request and response bodies together.
+	// A response that net/http decompresses counts at its full size.
 	// Waiting for it does not count toward MaxSleep.
 	BytesPerSecond int
 	// Jobs caps the jobs that name the host; Start waits its turn.

@@ -2,6 +2,7 @@ package limiter
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/hostpace/hostpace/internal/adapt"
@@ -46,6 +47,9 @@ func (l *Limiter) Do(ctx context.Context, hostOrURL string, fn func(context.Cont
 			return err
 		}
 		if !again {
+			if cause := contextError(ctx); gaveUp(cause) && errors.Is(v.err, context.Canceled) {
+				return cause // fn only noticed that its job was aborted
+			}
 			return v.err
 		}
 		if err := a.backOff(delay); err != nil {
@@ -56,7 +60,7 @@ func (l *Limiter) Do(ctx context.Context, hostOrURL string, fn func(context.Cont
 
 // run makes one attempt, unless it returns an error.
 func (a *attempts) run(fn func(context.Context) error, v *verdict) error {
-	n := &nest{host: a.host, tickets: a.guard.shared}
+	n := &nest{limiter: a.limiter, key: a.host.Key(), tickets: a.guard.shared}
 	if err := a.begin(&n.pass); err != nil {
 		return err
 	}
@@ -68,7 +72,8 @@ func (a *attempts) run(fn func(context.Context) error, v *verdict) error {
 	if kind == attempt.Failure && (a.ctx.Err() != nil || gaveUp(v.err)) {
 		return nil
 	}
-	if v.mark(v.err); kind == attempt.Permanent {
+	v.mark(v.err)
+	if kind == attempt.Permanent {
 		v.Kind = adapt.Accepted
 	}
 	return nil
@@ -77,14 +82,15 @@ func (a *attempts) run(fn func(context.Context) error, v *verdict) error {
 // A nest is an attempt of Do, as the calls made inside it see it.
 type nest struct {
 	parent  *nest
-	host    *pace.Host
+	limiter *Limiter
+	key     string
 	pass    pace.Pass
 	tickets *tickets
 }
 
 // find returns the innermost attempt on this host, or nil.
-func (n *nest) find(h *pace.Host) *nest {
-	for n != nil && n.host != h {
+func (n *nest) find(l *Limiter, key string) *nest {
+	for n != nil && (n.limiter != l || n.key != key) {
 		n = n.parent
 	}
 	return n

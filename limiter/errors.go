@@ -24,9 +24,10 @@ type WaitError struct {
 	RetryAt    time.Time // the earliest that it is worth trying again
 	StatusCode int       // of the last refusal, if there was one
 
-	cause error
-	why   string
-	last  error
+	cause       error
+	why         string
+	last        error
+	lastFailure int
 }
 
 func (e *WaitError) Error() string {
@@ -36,7 +37,9 @@ func (e *WaitError) Error() string {
 		b.WriteString(e.Host + ": ")
 	}
 	fmt.Fprintf(&b, "%v: %s", e.cause, e.why)
-	if e.StatusCode != 0 {
+	if e.lastFailure != 0 {
+		fmt.Fprintf(&b, " (last failed with status %d)", e.lastFailure)
+	} else if e.StatusCode != 0 {
 		fmt.Fprintf(&b, " (last refused with status %d)", e.StatusCode)
 	}
 	// Other errors are left out, since they may quote a URL.

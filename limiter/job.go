@@ -93,12 +93,11 @@ func (j *Job) begin(s *settings, limits map[string][]meter.Limit) error {
 	if o := optionsOf(j.ctx); o.hasMaxSleep {
 		patience.Max = o.maxSleep
 	}
+	full, ok := j.booking.Wait(j.ctx.Done(), patience.Max)
 	if j.ctx.Err() != nil {
 		return contextError(j.ctx)
 	}
-	if full, ok := j.booking.Wait(j.ctx.Done(), patience.Max); j.ctx.Err() != nil {
-		return contextError(j.ctx)
-	} else if !ok {
+	if !ok {
 		why := fmt.Sprintf("too many jobs are running (at most %d)", s.jobCap(full))
 		return &WaitError{Host: full, RetryAt: time.Now().Add(time.Second), cause: ErrMaxSleep, why: why}
 	}

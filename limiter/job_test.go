@@ -287,3 +287,67 @@ func TestAnotherLimitersJobIsLeftAlone(t *testing.T) {
 		assert.NoError(t, job.Context().Err())
 	})
 }
+
+func TestTheOldestWaitingJobGetsTheNextSeat(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLimiter(t, limiter.Config{Caps: limiter.Caps{Jobs: 2}, MaxSleep: time.Minute})
+		ctx, cancel := context.WithCancel(t.Context())
+		run := func(source string) error {
+			job, err := l.Start(ctx, limiter.Replication{Source: limiter.Endpoint{URL: source}, Target: limiter.Endpoint{URL: "b"}})
+			if err == nil {
+				time.Sleep(time.Second)
+				job.Close()
+			}
+			return err
+		}
+		var wg sync.WaitGroup
+		keepBusy(&wg, 6, func() error { return run("a") })
+		synctest.Wait()
+		assert.NoError(t, run("c"))
+		cancel()
+		wg.Wait()
+	})
+}
+
+func TestCancelledCallsDoNotCountAgainstALastCheckpoint(t *testing.T) {
+	for range 20 { // the cancelled ones race to leave
+		synctest.Test(t, func(t *testing.T) {
+			l := newLimiter(t, limiter.Config{Default: perSecond(1), MaxSleep: 100 * time.Second})
+			var wg sync.WaitGroup
+			waitAll(t.Context(), &wg, l, 2, newStopwatch())
+			synctest.Wait()
+			job := startJob(t, l, "job", 0, hostbucket.Limit{})
+			waitAll(job.Context(), &wg, l, 100, newStopwatch())
+			synctest.Wait()
+			require.ErrorIs(t, l.Wait(job.Context(), host), limiter.ErrMaxSleep)
+			assert.NoError(t, l.Wait(limiter.WithMaxSleep(context.WithoutCancel(job.Context()), 3*time.Second), host))
+			wg.Wait()
+		})
+	}
+}
+
+func TestDoReturnsTheCauseOfItsJobsAbort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := limitedTo(t, hostbucket.Per(1, 9*time.Hour))
+		job := startJob(t, l, "job", 0, hostbucket.Limit{})
+		time.AfterFunc(time.Second, func() { _ = l.Wait(job.Context(), host) })
+		err := l.Do(job.Context(), host, func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+		assert.ErrorIs(t, err, limiter.ErrMaxSleep)
+	})
+}
+
+func TestAStricterLimitDoesNotStretchADebt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, clock := newLimiter(t, limiter.Config{Hosts: map[string]hostbucket.Limit{"set": hostbucket.Rate(1000, 1)}}), newStopwatch()
+		startJob(t, l, "fast", 0, hostbucket.Rate(1000, 1))
+		require.NoError(t, l.WaitN(t.Context(), host, 1000))
+		startJob(t, l, "slow", 0, hostbucket.Rate(2, 1))
+		require.NoError(t, l.Wait(t.Context(), host))
+		assert.Equal(t, time.Second, clock.now())
+
+		require.NoError(t, l.WaitN(t.Context(), "set", 1000))
+		require.NoError(t, l.SetLimit("set", hostbucket.Rate(2, 1)))
+		require.NoError(t, l.Wait(t.Context(), "set"))
+		about(t, 2500*ms, clock.now())
+	})
+}

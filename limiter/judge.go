@@ -18,7 +18,7 @@ import (
 
 // judge classes an attempt by its response or, if that is nil, by v.err.
 func (x *exchange) judge(v *verdict, resp *http.Response) {
-	if resp == nil && (x.ctx.Err() != nil || x.body.broken() || gaveUp(v.err)) {
+	if resp == nil && (x.cancelled() || x.body.broken() || gaveUp(v.err)) {
 		return // not the host's doing
 	}
 	if resp != nil {
@@ -31,13 +31,25 @@ func (x *exchange) judge(v *verdict, resp *http.Response) {
 	}
 	switch {
 	case mark != nil:
-		if v.mark(mark); v.refused() && v.Pause == 0 && resp != nil {
+		v.mark(mark)
+		if v.refused() && v.Pause == 0 && resp != nil {
 			v.Pause, _ = header.RetryAfter(resp.Header, time.Now)
 		}
 	case resp != nil:
 		v.judgeStatus(resp.Header)
 	case !wouldRecur(v.err):
 		v.mark(v.err)
+	}
+}
+
+// cancelled also knows of Client.Timeout, which can strike through Request.Cancel
+// a moment before the context ends.
+func (x *exchange) cancelled() bool {
+	select {
+	case <-x.req.Cancel: //nolint:staticcheck // deprecated, but http.Client still sets it
+		return true
+	default:
+		return x.ctx.Err() != nil
 	}
 }
 

@@ -14,7 +14,8 @@ type Event struct {
 type EventKind uint8
 
 // Each call starts and ends once. In between it may be throttled, which is a
-// wait in the queue, and retried any number of times.
+// wait in the queue, and retried any number of times. A wait is told once the
+// attempt that followed it is over.
 const (
 	CallStarted EventKind = iota
 	CallThrottled
@@ -53,9 +54,16 @@ func (l *Limiter) Observe(f func(Event)) {
 }
 
 func (c *call) tell(kind EventKind, result Result, d time.Duration) {
-	if observer := c.settings.observer; observer != nil {
-		observer(Event{Host: c.host.Key(), Kind: kind, Result: result, Duration: d})
+	observer := c.settings.observer
+	if observer == nil {
+		return
 	}
+	// A wait is told only now, when no slot is held that a panic could strand.
+	if waited := c.throttled; waited > 0 {
+		c.throttled = 0
+		observer(Event{Host: c.host.Key(), Kind: CallThrottled, Duration: waited})
+	}
+	observer(Event{Host: c.host.Key(), Kind: kind, Result: result, Duration: d})
 }
 
 // tellStart returns the time to give to tellEnd. Both are for observed calls only.

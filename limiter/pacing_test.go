@@ -102,7 +102,7 @@ func TestChangingTheLimitGivesNoFreshBurst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, allowed := limitedTo(t, hostbucket.Rate(1, 10)), 0
 		for i := range 100 {
-			require.NoError(t, l.SetLimit(host, hostbucket.Rate(rate.Limit(1+i%2), 10)))
+			require.NoError(t, l.SetLimit(host, hostbucket.Rate(rate.Limit(1+i%2), 10-9*(i/20%2))))
 			if l.Allow(host) {
 				allowed++
 			}

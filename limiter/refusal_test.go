@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/hostpace/hostpace/backoff"
 	"github.com/hostpace/hostpace/hostbucket"
 	"github.com/hostpace/hostpace/limiter"
 	"github.com/hostpace/hostpace/retry"
@@ -305,5 +306,50 @@ func TestCredentialsReachNoErrorLogOrSnapshot(t *testing.T) {
 		for _, text := range []string{dead.Error(), paused.Error(), said.String(), string(snapshot)} {
 			assert.NotContains(t, text, "SECRET")
 		}
+	})
+}
+
+func TestAPauseDoesNotEndInABurstOfPrepaidRequests(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, sent := newLimiter(t, limiter.Config{Default: perSecond(10), NoLearning: true}), newStopwatch()
+		rt := l.Transport(pauseOnce(sent, 1, "30"))
+		var wg sync.WaitGroup
+		for range 20 {
+			wg.Go(func() {
+				assert.NoError(t, l.Do(t.Context(), host, func(ctx context.Context) error {
+					time.Sleep(2 * time.Second)
+					_, err := get(ctx, rt, hostURL)
+					return err
+				}))
+			})
+		}
+		wg.Wait()
+		assert.Equal(t, 10, sent.busiest(time.Second))
+	})
+}
+
+func TestDoKnowsItsOwnCallsAfterItsHostWasDropped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, called := newLimiter(t, limiter.Config{
+			Caps:  limiter.Caps{InFlight: 1},
+			Retry: retry.Config{MaxRetries: 1, Backoff: backoff.Policy{Initial: time.Hour, Max: time.Hour}},
+		}), newStopwatch()
+		time.AfterFunc(20*time.Minute, func() { assert.Empty(t, l.Snapshot()) })
+		assert.NoError(t, l.Do(t.Context(), host, func(ctx context.Context) error {
+			if called.lap() == 1 {
+				return errors.New("flaky")
+			}
+			return l.Do(ctx, host, func(context.Context) error { return nil })
+		}))
+	})
+}
+
+func TestARetryThatCannotGoInTimeNamesTheFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := limitedTo(t, hostbucket.Per(1, 10*time.Second)).Transport(handler(func(*http.Request) (*http.Response, error) {
+			return reply(http.StatusBadGateway), nil
+		}))
+		_, err := (&http.Client{Transport: rt, Timeout: 5 * time.Second}).Get(hostURL)
+		assert.ErrorContains(t, asWaitError(t, err, context.DeadlineExceeded), "last failed with status 502")
 	})
 }

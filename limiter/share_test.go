@@ -377,3 +377,37 @@ func TestBytesAreCappedForAllWorkersTogether(t *testing.T) {
 		}
 	}
 }
+
+func TestCheapWaitsDoNotStarveACostlyRequestInTheirScope(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLimiter(t, limiter.Config{
+			Caps:     limiter.Caps{Scopes: map[string]hostbucket.Limit{"write": perSecond(10)}},
+			Classify: func(*http.Request) limiter.Class { return limiter.Class{Cost: 5} },
+		})
+		ctx, cancel := context.WithCancel(limiter.WithScope(t.Context(), "write"))
+		var wg sync.WaitGroup
+		keepBusy(&wg, 3, func() error { return l.Wait(ctx, host) })
+		time.Sleep(3 * time.Second)
+		_, err := get(limiter.WithMaxSleep(ctx, 2*time.Second), l.Transport(pauseOnce(newStopwatch(), 0, "")), hostURL)
+		assert.NoError(t, err)
+		cancel()
+		wg.Wait()
+	})
+}
+
+func TestAFreeCallWaitsForThePauseButNotForPayingCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLimiter(t, limiter.Config{
+			Default:  hostbucket.Per(1, time.Hour),
+			Classify: func(*http.Request) limiter.Class { return limiter.Class{Cost: limiter.NoCost} },
+		})
+		var wg sync.WaitGroup
+		waitAll(t.Context(), &wg, l, 2, newStopwatch())
+		synctest.Wait()
+		sent := newStopwatch()
+		_, err := get(t.Context(), l.Transport(pauseOnce(sent, 1, "1")), hostURL)
+		require.NoError(t, err)
+		assert.InDelta(t, 1.1, sent.now().Seconds(), 0.1)
+		wg.Wait()
+	})
+}

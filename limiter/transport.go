@@ -77,11 +77,16 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if !x.mayResend(&v) {
 			return resp, v.err
 		}
+		x.lastFailure = 0
+		if v.Failed {
+			x.lastFailure = v.Status
+		}
 		delay, again, err := x.next(&v)
 		if err == nil && (!again || !x.body.rewind()) {
 			return resp, v.err
 		}
-		if discard(resp); err == nil {
+		discard(resp)
+		if err == nil {
 			err = x.backOff(delay)
 		}
 		if err != nil {
@@ -111,7 +116,8 @@ func (x *exchange) prepare(l *Limiter, s *settings) error {
 		return nil
 	}
 	class := x.classify()
-	if x.replay = x.replay || class.Replay; x.ask.Scope == "" {
+	x.replay = x.replay || class.Replay
+	if x.ask.Scope == "" {
 		x.ask.Scope = class.Scope
 	}
 	if class.Cost == NoCost {
@@ -145,7 +151,8 @@ func (x *exchange) send(v *verdict) (resp *http.Response, err error) {
 	}
 	defer func() {
 		v.KeepSlot = x.settings.HoldSlotUntilClose && hasBody(resp)
-		if x.end(&pass, v); v.KeepSlot {
+		x.end(&pass, v)
+		if v.KeepSlot {
 			holdSlot(x.ctx, resp, pass)
 		}
 	}()
@@ -156,7 +163,8 @@ func (x *exchange) send(v *verdict) (resp *http.Response, err error) {
 	throttle := x.byteThrottle()
 	req = throttle.request(req)
 	got, err := x.base.RoundTrip(req)
-	if v.err = err; err != nil {
+	if err != nil {
+		v.err = err
 		x.judge(v, nil)
 		return nil, nil
 	}

@@ -250,3 +250,44 @@ func TestAnUpgradedConnectionStaysWritable(t *testing.T) {
 	assert.Same(t, conn, resp.Body)
 	assert.Zero(t, statusOf(t, l, host).InFlight)
 }
+
+func TestARequestCancelledThroughItsChannelIsNoFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, errCancelled := newLimiter(t, limiter.Config{}), errors.New("net/http: request canceled")
+		req, err := http.NewRequest(http.MethodGet, hostURL, nil)
+		require.NoError(t, err)
+		cancel := make(chan struct{})
+		req.Cancel = cancel //nolint:staticcheck // as http.Client does for its Timeout
+		_, err = l.Transport(handler(func(*http.Request) (*http.Response, error) { close(cancel); return nil, errCancelled })).RoundTrip(req)
+		assert.Equal(t, errCancelled, err)
+		assert.Empty(t, statusOf(t, l, host).Breakers)
+	})
+}
+
+func TestAnIdleStreamedBodyDoesNotHangHTTP2(t *testing.T) {
+	source, feed := io.Pipe()
+	var requests atomic.Int32
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if requests.Add(1) == 1 {
+			_, _ = io.ReadFull(req.Body, make([]byte, len("first, ")))
+			http.Error(w, "slow down", http.StatusTooManyRequests)
+			return
+		}
+		_, _ = feed.Write([]byte("then the rest")) // only once the retry has come
+		feed.Close()
+		body, _ := io.ReadAll(req.Body)
+		_, _ = w.Write(body)
+	}))
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	defer server.Close()
+	go func() { _, _ = feed.Write([]byte("first, ")) }()
+
+	client := &http.Client{Transport: newLimiter(t, limiter.Config{}).Transport(server.Client().Transport), Timeout: time.Minute}
+	resp, err := client.Post(server.URL, "text/plain", source)
+	require.NoError(t, err)
+	defer resp.Body.Close()
+	echoed, err := io.ReadAll(resp.Body)
+	require.NoError(t, err)
+	assert.Equal(t, "first, then the rest", string(echoed))
+}

@@ -31,19 +31,19 @@ func (l *line) leave(w *waiter) {
 
 func (l *line) wakeFirst() {
 	if w := l.waiters.Front(); w != nil {
-		wake(w)
+		wake(w.Value)
 	}
 }
 
 func (l *line) wakeAll() {
-	for w := l.waiters.Front(); w != nil; w = w.Next() {
+	for w := range l.waiters.All() {
 		wake(w)
 	}
 }
 
-func wake(w *waiter) {
+func wake(signal chan struct{}) {
 	select {
-	case w.Value <- struct{}{}:
+	case signal <- struct{}{}:
 	default:
 	}
 }

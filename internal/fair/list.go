@@ -1,5 +1,7 @@
 package fair
 
+import "iter"
+
 // A List is first in, first out, with removal from anywhere. Unlike
 // container/list it allocates nothing, since its links live in the values.
 type List[V any] struct {
@@ -27,8 +29,18 @@ func (l *List[V]) PushBack(link *Link[V], v V) {
 	l.back = link
 }
 
-// Next returns the following link, or nil.
-func (link *Link[V]) Next() *Link[V] { return link.next }
+// All yields the values, oldest first. The one just yielded may be removed.
+func (l *List[V]) All() iter.Seq[V] {
+	return func(yield func(V) bool) {
+		for link := l.front; link != nil; {
+			next := link.next
+			if !yield(link.Value) {
+				return
+			}
+			link = next
+		}
+	}
+}
 
 // Remove takes the link out of its list.
 func (link *Link[V]) Remove() {

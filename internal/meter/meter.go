@@ -137,18 +137,24 @@ func (m *Meter) Retune(now time.Duration, l Limit) *Meter {
 	if m == nil || next == nil {
 		return next
 	}
+	kept := m.available(now)
+	if kept < 0 { // a debt takes no longer to pay off than it would have
+		kept *= min(1, l.PerSecond()/m.limit.PerSecond())
+	}
 	if l.kind == window && l.period == m.limit.period {
 		if next.log != nil {
 			m.keepLog()
+			kept += float64(max(0, l.burst-m.limit.burst)) // the log guards against abuse
 		}
 		next.log, next.last, next.streak = m.log, m.last, m.streak
 	}
 	if !m.full(now) {
-		kept := m.available(now) + float64(max(0, l.burst-m.limit.burst))
 		next.owe(now, next.available(now)-kept)
 	}
 	return next
 }
+
+func (m *Meter) inDebt(now time.Duration) bool { return m.available(now) < 0 }
 
 func (m *Meter) full(now time.Duration) bool {
 	return m.tokens.TokensAt(instant(now)) >= float64(m.limit.burst)

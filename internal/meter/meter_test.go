@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
 )
 
 // takeSoonest admits a call as early as it may go, and returns when that was.
@@ -128,4 +129,14 @@ func TestASetMetersOnlyTheStrictestOfAFamily(t *testing.T) {
 	assert.False(t, s.Tidy(0))
 	s.Remove(0, other)
 	assert.True(t, s.Tidy(0))
+}
+
+func TestManyDifferentBurstsNeedFewMetersAndAllHold(t *testing.T) {
+	var s Set
+	for n := 2000; n > 1000; n-- {
+		s.Add(0, Rate(rate.Limit(n), 4000-n), "")
+	}
+	s.Add(0, Rate(5000, 7), "")
+	require.Len(t, s.live, maxBursts+1)
+	assert.Equal(t, Rate(1001, 7), s.live[maxBursts].meter.Limit())
 }

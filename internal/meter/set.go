@@ -8,6 +8,10 @@ import (
 	"github.com/hostpace/hostpace/internal/minheap"
 )
 
+// maxBursts is how many different bursts of Rate limits are metered apart. Any
+// more share one meter, with the lowest rate and the lowest burst among them.
+const maxBursts = 16
+
 // A Set enforces many limits at once. The zero value is empty.
 //
 // Limits that differ only in their count form a family, in which the strictest
@@ -22,7 +26,8 @@ type Set struct {
 type family struct {
 	shape   Limit
 	meter   *Meter
-	members minheap.Heap[float64, *Member] // by count
+	byCount minheap.Heap[float64, *Member]
+	byBurst minheap.Heap[int, *Member]
 }
 
 // A Member is one limit's place in a Set.
@@ -30,12 +35,13 @@ type Member struct {
 	Owner  string
 	limit  Limit
 	family *family
-	place  minheap.Item[float64, *Member]
+	count  minheap.Item[float64, *Member]
+	burst  minheap.Item[int, *Member]
 }
 
 // shape is the limit without its count.
 func (l Limit) shape() Limit {
-	if l.isQuota() {
+	if l.isQuota() || l.kind == window && l.burst > 1 && l.burst == int(l.count) {
 		l.burst = 0
 	}
 	l.count = 0
@@ -45,17 +51,20 @@ func (l Limit) shape() Limit {
 // Add puts a limit that binds in force, until it is removed. It reports
 // whether the limit is now the strictest of its family.
 func (s *Set) Add(now time.Duration, l Limit, owner string) (m *Member, strictest bool) {
-	m = &Member{Owner: owner, limit: l, family: s.family(l.shape())}
-	m.place.Value = m
-	m.family.members.Set(&m.place, l.count)
+	m = &Member{Owner: owner, limit: l, family: s.family(now, l)}
+	m.count.Value = m
+	m.family.byCount.Set(&m.count, l.count)
+	m.family.byBurst.Set(&m.burst, l.burst)
 	m.family.retune(now)
-	return m, m.family.members.Min() == &m.place
+	return m, m.family.strictest() == m
 }
 
 // Remove ends a member's limit.
 func (s *Set) Remove(now time.Duration, m *Member) {
 	f := m.family
-	if f.members.Remove(&m.place); f.members.Len() > 0 {
+	f.byCount.Remove(&m.count)
+	f.byBurst.Remove(&m.burst)
+	if f.byCount.Len() > 0 {
 		f.retune(now)
 		return
 	}
@@ -70,7 +79,7 @@ func (s *Set) Remove(now time.Duration, m *Member) {
 func (s *Set) All() iter.Seq2[*Meter, string] {
 	return func(yield func(*Meter, string) bool) {
 		for _, f := range s.live {
-			if !yield(f.meter, f.members.Min().Value.Owner) {
+			if !yield(f.meter, f.strictest().Owner) {
 				return
 			}
 		}
@@ -90,8 +99,16 @@ func (s *Set) Tidy(now time.Duration) bool {
 	return s.Empty() && len(s.ended) == 0
 }
 
-func (s *Set) family(shape Limit) *family {
-	if i := slices.IndexFunc(s.live, func(f *family) bool { return f.shape == shape }); i >= 0 {
+func (s *Set) family(now time.Duration, l Limit) *family {
+	shape := l.shape()
+	// A stricter limit must not take over a debt, which it would be slower to pay.
+	fits := func(f *family) bool {
+		return f.shape == shape && (l.count >= f.meter.limit.count || !f.meter.inDebt(now))
+	}
+	if l.kind == bucket && len(s.live) >= maxBursts && !slices.ContainsFunc(s.live, fits) {
+		shape.burst = 0
+	}
+	if i := slices.IndexFunc(s.live, fits); i >= 0 {
 		return s.live[i]
 	}
 	f := s.ended[shape]
@@ -104,5 +121,7 @@ func (s *Set) family(shape Limit) *family {
 }
 
 func (f *family) retune(now time.Duration) {
-	f.meter = f.meter.Retune(now, f.members.Min().Value.limit)
+	f.meter = f.meter.Retune(now, f.strictest().limit.WithBurst(f.byBurst.Min().Key()))
 }
+
+func (f *family) strictest() *Member { return f.byCount.Min().Value }

@@ -80,14 +80,16 @@ func (h *Host) admit(now time.Duration, c *Call, pass *Pass) {
 	h.lastUsed = now
 	endsPause := !c.prepaid && h.pause.take(now)
 	for m := range h.meters() {
-		if m.Take(now, c.hostCost); endsPause {
+		m.Take(now, c.hostCost)
+		if endsPause {
 			m.DropBurst(now)
 		}
 	}
 	h.link.take(now, c.hostCost)
 	s := c.scope
 	s.lastUsed = now
-	if s.limit.Take(now, c.scopeCost); s.pause.take(now) || endsPause {
+	s.limit.Take(now, c.scopeCost)
+	if s.pause.take(now) || endsPause {
 		s.limit.DropBurst(now)
 	}
 	if c.Tracked {

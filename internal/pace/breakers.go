@@ -32,7 +32,8 @@ func (h *Host) Breaker(e Endpoint) *circuit.Breaker {
 func (h *Host) AddBreaker(e Endpoint, cfg circuit.Config) *circuit.Breaker {
 	h, now := h.lock()
 	defer h.unlock(now)
-	if h.needState(); h.breakers == nil {
+	h.needState()
+	if h.breakers == nil {
 		h.breakers = map[Endpoint]*circuit.Breaker{}
 	}
 	if h.breakers[e] == nil && len(h.breakers) < maxBreakers {

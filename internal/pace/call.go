@@ -67,7 +67,9 @@ func (h *Host) setTerms(now time.Duration, c *Call) (err error) {
 	}
 	if outer := c.Outer; outer != nil && outer.host == h && !outer.ended {
 		c.slot = false
-		if c.prepaid = !outer.lent; c.prepaid {
+		// A pause since then voids the payment, or it would end in a burst.
+		c.prepaid = !outer.lent && max(h.pause.until, c.scope.pause.until) <= outer.since
+		if c.prepaid {
 			outer.lent = true
 			c.hostCost = max(0, c.Cost-outer.cost)
 			if outer.scope == c.scope {

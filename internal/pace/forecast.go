@@ -3,7 +3,6 @@ package pace
 import (
 	"time"
 
-	"github.com/hostpace/hostpace/internal/fair"
 	"github.com/hostpace/hostpace/internal/meter"
 )
 
@@ -44,64 +43,6 @@ type LateError struct {
 }
 
 func (*LateError) Error() string { return "the wait would be too long" }
-
-// A line is the waiters that go strictly in order: one job's, of one rank,
-// through the same gates. Only they are sure to go before a newcomer.
-type line struct {
-	key     lineKey
-	waiters fair.List[*waiter]
-	backlog backlog
-}
-
-type lineKey struct {
-	gate   gateKey
-	party  *fair.Party
-	urgent bool
-}
-
-type backlog struct {
-	meter.Backlog
-	calls int
-}
-
-func (b *backlog) add(w *waiter) {
-	b.calls++
-	b.Cost += int64(w.hostCost)
-	b.Largest = max(b.Largest, w.Cost)
-}
-
-func (h *Host) lineKey(w *waiter) lineKey {
-	narrowest := scopeStage
-	if h.quotas != nil {
-		narrowest = quotaStage
-	}
-	return lineKey{w.gateKey(narrowest), w.Party, w.Urgent}
-}
-
-func (q *queue) backlog(key lineKey) backlog {
-	if l := q.lines[key]; l != nil {
-		return l.backlog
-	}
-	return backlog{}
-}
-
-func (q *queue) joinLine(w *waiter, key lineKey) {
-	if w.line = q.lines[key]; w.line == nil {
-		w.line = &line{key: key}
-		q.lines[key] = w.line
-	}
-	w.line.waiters.PushBack(&w.inLine, w)
-	w.line.backlog.add(w)
-}
-
-func (q *queue) leaveLine(w *waiter) {
-	w.inLine.Remove()
-	b := &w.line.backlog
-	b.Cost -= int64(w.hostCost)
-	if b.calls--; b.calls == 0 {
-		delete(q.lines, w.line.key)
-	}
-}
 
 // A bound is a time before which a call cannot go, and why.
 type bound struct {
@@ -154,7 +95,7 @@ func (h *Host) timedOut(now time.Duration, w *waiter) bound {
 	if b.at > now {
 		return b
 	}
-	switch st, at := h.heldAt(now, &w.Call); st {
+	switch st, at := h.heldAt(now, w); st {
 	case quotaStage:
 		return bound{at: at, source: Source{Kind: EmptyQuota}}
 	case scopeStage:
@@ -172,15 +113,29 @@ func (h *Host) failHopeless(now time.Duration) {
 		return
 	}
 	for _, l := range h.queue.lines {
-		var ahead backlog
-		for link := l.waiters.Front(); link != nil; {
-			w := link.Value
-			link = link.Next()
-			if b := h.forecast(now, &w.Call, ahead); b.at > max(now, w.deadline) {
-				h.finish(now, w, b.error(now))
-			} else {
-				ahead.add(w)
-			}
+		h.failHopelessOf(now, l)
+	}
+}
+
+// failHopelessIn is failHopeless for some of one scope's lines, so that
+// trouble in each of many scopes does not cost the square of their number.
+func (h *Host) failHopelessIn(now time.Duration, s *scope, affected func(lineKey) bool) {
+	for l := range s.lines.All() {
+		if affected(l.key) {
+			h.failHopelessOf(now, l)
+		}
+	}
+}
+
+func (h *Host) failHopelessOf(now time.Duration, l *line) {
+	var ahead backlog
+	for w := range l.waiters.All() {
+		if w.cancelled() {
+			h.giveUp(now, w)
+		} else if b := h.forecast(now, &w.Call, ahead); b.at > max(now, w.deadline) {
+			h.finish(now, w, b.error(now))
+		} else {
+			ahead.add(w)
 		}
 	}
 }

@@ -54,7 +54,8 @@ func (g *global) takeTurn(now time.Duration, seat *globalSeat, cost int) bool {
 	defer g.mu.Unlock()
 	if seat != nil {
 		defer g.schedule()
-		if seat.cost = cost; !seat.taken {
+		seat.cost = cost
+		if !seat.taken {
 			seat.taken, seat.entry.Value = true, seat
 			g.seats.Push(&seat.entry, &seat.host.party, fair.Ordinary)
 		}

@@ -11,6 +11,7 @@ import (
 type Pass struct {
 	host  *Host
 	scope *scope
+	since time.Duration
 	cost  int
 	slot  bool
 	lent  bool // a nested call has used what it paid
@@ -44,6 +45,7 @@ type Result struct {
 type Change struct {
 	Scope    string
 	Paused   time.Duration // a pause of this length began
+	Paced    bool          // the scope has a learned rate or cap, which will space a retry
 	SlowedTo float64       // the learned rate is new, or much lower
 }
 
@@ -52,7 +54,7 @@ const muchLower = 0.75
 
 func (h *Host) track(now time.Duration, c *Call, p *Pass) {
 	s := c.scope
-	*p = Pass{host: h, scope: s, cost: c.Cost, slot: c.slot, request: c.Request, account: c.account}
+	*p = Pass{host: h, scope: s, since: now, cost: c.Cost, slot: c.slot, request: c.Request, account: c.account}
 	s.inFlight++
 	if c.slot {
 		h.inFlight++
@@ -97,6 +99,7 @@ func (p *Pass) Done(r *Result) Change {
 		outcome = adapt.Outcome{} // it says nothing of the host, nor of other accounts
 	}
 	change.SlowedTo = h.teach(now, p, outcome)
+	change.Paced = s.refused && (s.learner.Rate() > 0 || s.learner.Cap() > 0)
 	if outcome.Pause > 0 && h.pauseScope(now, s, outcome.Pause) {
 		change.Paused = outcome.Pause
 	}
@@ -138,7 +141,8 @@ func (h *Host) recordQuota(now time.Duration, p *Pass, r *Result) (exhausted boo
 	h.quotas.Done(now, p.account.key, p.quotaTicket, r.Quota,
 		quota.Outcome{Status: r.Status, Refused: refused, RetryAfter: min(r.Pause, MaxPause), InFlight: p.scope.inFlight})
 	if h.quotas.ResetAt(now, p.account.key) > max(now, resetAt)+worthReview {
-		h.failHopeless(now)
+		account := p.account.key.Account
+		h.failHopelessIn(now, p.scope, func(l lineKey) bool { return l.gate.stage != quotaStage || l.gate.quota.Account == account })
 	}
 	return refused && r.Quota.Exhausted()
 }
@@ -188,8 +192,12 @@ func (h *Host) pauseScope(now time.Duration, s *scope, d time.Duration) (began b
 	before := p.until
 	p.extend(now+d, perSecond)
 	h.updateUnpaced(now)
-	if before <= now || p.until > before+worthReview {
+	switch {
+	case before > now && p.until <= before+worthReview:
+	case s == &h.whole:
 		h.failHopeless(now)
+	default:
+		h.failHopelessIn(now, s, func(lineKey) bool { return true })
 	}
 	return before <= now
 }

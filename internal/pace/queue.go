@@ -10,11 +10,17 @@ import (
 
 // A queue holds a host's waiters.
 //
-// They all join the front gate, which shares turns between jobs. A waiter that
+// They join the front gate, which shares turns between jobs. A waiter that
 // reaches its head but is held by a later stage steps aside into a gate for that
 // stage, so that a paused scope or an empty quota blocks nobody else. When such
 // a gate opens, it stands in the front gate on behalf of its own head.
+//
+// Say writes are paused, and the front gate holds write 1, read 1 and write 2.
+// Write 1 moves to the writes' gate, which shuts until the pause ends. Read 1
+// goes on the next token, and write 2 follows write 1. When the gate opens, its
+// stand-in queues at the front for write 1, and after that for write 2.
 type queue struct {
+	free       gate // the front gate of calls that need none of the host's tokens
 	front      gate
 	aside      map[gateKey]*gate
 	opening    minheap.Heap[time.Duration, *gate] // the shut gates, by when to try again
@@ -84,15 +90,30 @@ func (s *spot) next() *spot {
 func (q *queue) ahead(c *Call) bool {
 	return c.hostCost > 0 && q.front.head() != nil ||
 		c.slot && q.aside[c.gateKey(slotStage)] != nil ||
-		c.scopeCost > 0 && q.aside[c.gateKey(scopeStage)] != nil ||
+		c.scopeCost > 0 && (q.aside[c.gateKey(scopeStage)] != nil || q.shutTwin(c) != nil) ||
 		c.Request != nil && q.aside[c.gateKey(quotaStage)] != nil
+}
+
+// shutTwin returns the scope's gate for the other kind of call, if that is shut.
+func (q *queue) shutTwin(c *Call) *gate {
+	if g := q.aside[gateKey{stage: scopeStage, slot: !c.slot, scope: c.scope}]; g != nil && g.shut() {
+		return g
+	}
+	return nil
+}
+
+func (q *queue) frontFor(w *waiter) *gate {
+	if w.hostCost == 0 {
+		return &q.free
+	}
+	return &q.front
 }
 
 func (q *queue) add(w *waiter) {
 	q.waiting++
 	w.scope.waiting++
 	w.spot.waiter = w
-	q.join(&w.spot, &q.front)
+	q.join(&w.spot, q.frontFor(w))
 }
 
 func (q *queue) remove(w *waiter) {
@@ -126,7 +147,7 @@ func (q *queue) leave(s *spot) {
 // since it may cost less; whether it can go is found out at the front.
 func (q *queue) sync(g *gate) {
 	head := g.head()
-	if g == &q.front || head != nil && head.waiter == g.standIn.waiter {
+	if g.key.stage == hostStage || head != nil && head.waiter == g.standIn.waiter {
 		return
 	}
 	q.leave(&g.standIn)
@@ -141,10 +162,10 @@ func (q *queue) sync(g *gate) {
 
 func (q *queue) open(g *gate) {
 	q.opening.Remove(&g.opensAt)
-	q.join(&g.standIn, &q.front)
+	q.join(&g.standIn, q.frontFor(g.standIn.waiter))
 }
 
-// holdBack takes the front gate's head out of the way until a stage may let it go.
+// holdBack takes a front gate's head out of the way until a stage may let it go.
 func (q *queue) holdBack(head *spot, st stage, until time.Duration) {
 	s := head
 	for s.of != nil && s.of.key.stage < st {

@@ -77,7 +77,8 @@ func (r *Registry) Host(key string) (*Host, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.hosts.size >= MaxHosts {
-		if r.sweepBatch(); r.hosts.size >= MaxHosts && r.Find(key) == nil {
+		r.sweepBatch()
+		if r.hosts.size >= MaxHosts && r.Find(key) == nil {
 			return nil, &FullError{"hosts", MaxHosts}
 		}
 	}
@@ -96,13 +97,14 @@ func (r *Registry) add(key string) *Host {
 		return h
 	}
 	// The key may be part of a URL, which must not be kept alive with its password.
-	h := &Host{key: strings.Clone(key), registry: r, limit: meter.New(r.limitOf(key)), lastUsed: r.Now()}
+	now := r.Now()
+	h := &Host{key: strings.Clone(key), registry: r, limit: meter.New(r.limitOf(key)), lastUsed: now}
 	if r.store != nil {
 		h.needState()
 		h.link = r.store.newLink(h)
-		h.shareLimits(h.lastUsed)
+		h.shareLimits(now)
 	}
 	r.hosts.add(h)
-	r.sweeper.push(h, h.lastUsed)
+	r.sweeper.push(h, now)
 	return h
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/hostpace/hostpace/internal/adapt"
+	"github.com/hostpace/hostpace/internal/fair"
 	"github.com/hostpace/hostpace/internal/meter"
 )
 
@@ -20,6 +21,7 @@ type scope struct {
 	announced  float64 // the learned rate that was last reported as a change
 
 	waiting, inFlight int
+	lines             fair.List[*line]
 	lastUsed          time.Duration
 }
 
@@ -32,7 +34,8 @@ func (h *Host) scopeNamed(now time.Duration, name string) (*scope, error) {
 		return s, nil
 	}
 	// Looking at a few for each one added keeps a churn of names from piling up.
-	if h.dropIdleScopes(now, 4); len(h.scopes) >= MaxScopes {
+	h.dropIdleScopes(now, 4)
+	if len(h.scopes) >= MaxScopes {
 		return nil, &FullError{"scopes on one host", MaxScopes}
 	}
 	if h.scopes == nil {

@@ -113,16 +113,17 @@ func (h *Host) stateStatus(now time.Duration, st *Status) {
 		}
 		return &st.Parties[index[p]]
 	}
-	for link := h.holders.Front(); link != nil; link = link.Next() {
+	for hold := range h.holders.All() {
 		st.Holders++
-		party(link.Value.party)
+		party(hold.party)
 	}
 	if h.queue == nil {
 		return
 	}
 	for key, l := range h.queue.lines {
 		p := party(key.party)
-		if p.Waiting += l.backlog.calls; key.urgent {
+		p.Waiting += l.backlog.calls
+		if key.urgent {
 			p.Urgent += l.backlog.calls
 		}
 	}

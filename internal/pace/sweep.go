@@ -86,6 +86,9 @@ func (r *Registry) dropIfIdle(h *Host) bool {
 	defer h.mu.Unlock()
 	if !h.dropped && h.forgettable(r.Now()) {
 		h.dropped = true
+		// Whoever still has this pointer must take the lock, which leads to the successor.
+		h.unpaced.Store(false)
+		h.hasBreakers.Store(true)
 		r.hosts.remove(h)
 	}
 	return h.dropped

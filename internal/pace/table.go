@@ -45,11 +45,13 @@ func (t *table) find(key string) *Host {
 }
 
 func (t *table) add(h *Host) {
-	if t.size++; t.size-t.spilled <= unspilled {
+	t.size++
+	if t.size-t.spilled <= unspilled {
 		t.first.Store(h.key, h)
 		return
 	}
-	if t.spilled++; t.spilled == 1 {
+	t.spilled++
+	if t.spilled == 1 {
 		s := &spill{seed: maphash.MakeSeed()}
 		for i := range s.shards {
 			s.shards[i] = newHostMap()
@@ -65,7 +67,8 @@ func (t *table) remove(h *Host) {
 		return
 	}
 	t.spill.Load().shard(h.key).Delete(h.key)
-	if t.spilled--; t.spilled == 0 {
+	t.spilled--
+	if t.spilled == 0 {
 		t.spill.Store(nil)
 	}
 }

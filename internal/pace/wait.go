@@ -46,7 +46,8 @@ func (h *Host) Wait(ctx context.Context, c *Call, p Patience, pass *Pass) (time.
 	if err == nil {
 		if _, ok := h.tryAdmit(now, c, pass); !ok {
 			consult := h.consultFirst(now, p)
-			if h.unlock(now); consult && h.consult(ctx.Done(), c, pass) {
+			h.unlock(now)
+			if consult && h.consult(ctx.Done(), c, pass) {
 				return 0, nil
 			}
 			return h.sleep(ctx, c, p, pass)
@@ -112,7 +113,7 @@ func (h *Host) enqueue(w *waiter, patience time.Duration) (_ *Host, err error) {
 	}
 	w.since, w.deadline = now, now+patience
 	key := h.lineKey(w)
-	if late := h.forecast(now, &w.Call, h.queue.backlog(key)); late.at > max(now, w.deadline) {
+	if late := h.forecast(now, &w.Call, h.backlog(now, key)); late.at > max(now, w.deadline) {
 		return h, late.error(now)
 	}
 	h.queue.joinLine(w, key)
@@ -135,15 +136,22 @@ func (h *Host) await(w *waiter, patience time.Duration) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	now := h.registry.Now()
-	if h.dispatch(now); closed(w.finished) { // its turn may have come at this very instant
+	h.dispatch(now)
+	if closed(w.finished) { // its turn may have come at this very instant
 		return
 	}
-	if w.cancelled() && now < w.deadline {
+	h.giveUp(now, w)
+	h.dispatch(now)
+}
+
+// giveUp ends the wait of one whose context or patience has run out.
+func (h *Host) giveUp(now time.Duration, w *waiter) {
+	// The context's timer and ours are for the same deadline, read an instant apart.
+	if now < w.deadline-time.Millisecond {
 		h.finish(now, w, ErrCancelled)
 	} else {
 		h.finish(now, w, h.timedOut(now, w).error(now))
 	}
-	h.dispatch(now)
 }
 
 // finish takes a waiter out of the queue and wakes it.

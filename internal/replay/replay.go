@@ -4,6 +4,7 @@ package replay
 import (
 	"errors"
 	"io"
+	"slices"
 	"sync"
 )
 
@@ -15,16 +16,18 @@ var (
 // A Recording hands out successive readers of one source. Each yields the whole
 // stream from its start, or an error; never a part passed off as the whole.
 //
-// An abandoned reader may still be inside the source's Read, as net/http's is
-// after an early refusal. What it gets is kept for its successor.
+// net/http may abandon a reader in the middle of a Read, and over HTTP/2 waits
+// for Close to interrupt it. The source has to stay open for the next reader, so
+// it is read on a goroutine of its own, which ends when that Read does.
 type Recording struct {
-	source   io.ReadCloser
-	sourceMu sync.Mutex // held across a Read of the source
+	source io.ReadCloser
+	limit  int
 
 	mu       sync.Mutex
-	limit    int
+	changed  sync.Cond
 	recorded []byte
-	spoiled  bool    // some of the stream was not kept
+	fetching bool    // a Read of the source is under way
+	spoiled  bool    // the stream is too long, so the current reader is the last
 	err      error   // that ended the source
 	current  *reader // nil once it is closed
 	released bool
@@ -33,7 +36,9 @@ type Recording struct {
 
 // Record keeps up to limit bytes of source.
 func Record(source io.ReadCloser, limit int) *Recording {
-	return &Recording{source: source, limit: limit}
+	r := &Recording{source: source, limit: limit}
+	r.changed.L = &r.mu
+	return r
 }
 
 // Rewind voids the previous reader and returns a new one. If the stream was too
@@ -54,6 +59,7 @@ func (r *Recording) rewind(peek int) (io.ReadCloser, bool) {
 		return nil, false
 	}
 	r.current = &reader{Recording: r, peek: peek}
+	r.changed.Broadcast()
 	return r.current, true
 }
 
@@ -61,7 +67,7 @@ func (r *Recording) rewind(peek int) (io.ReadCloser, bool) {
 func (r *Recording) Broken() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.err != nil && !errors.Is(r.err, io.EOF)
+	return r.err != nil && !r.closed && !errors.Is(r.err, io.EOF)
 }
 
 // Release says that no more readers are needed. The source is closed as soon as
@@ -73,13 +79,30 @@ func (r *Recording) Release() {
 }
 
 func (r *Recording) unlockAndCloseIfDone() error {
-	done := r.released && !r.closed && (r.current == nil || r.err != nil)
-	r.closed = r.closed || done
+	unwanted := (r.released || r.spoiled && r.err == nil) && r.current == nil || r.released && r.err != nil
+	closing := unwanted && !r.closed
+	r.closed = r.closed || closing
 	r.mu.Unlock()
-	if done {
+	if closing {
 		return r.source.Close()
 	}
 	return nil
+}
+
+// fetch starts to record up to n more bytes.
+func (r *Recording) fetch(n int, keepAll bool) {
+	const smallestRead = 512
+	r.fetching = true
+	r.recorded = slices.Grow(r.recorded, smallestRead)
+	room := r.recorded[len(r.recorded):min(len(r.recorded)+n, cap(r.recorded))]
+	go func() {
+		n, err := r.source.Read(room)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.recorded, r.err, r.fetching = r.recorded[:len(r.recorded)+n], err, false
+		r.spoiled = n > 0 && !keepAll && len(r.recorded) > r.limit
+		r.changed.Broadcast()
+	}()
 }
 
 type reader struct {
@@ -89,55 +112,49 @@ type reader struct {
 }
 
 func (rd *reader) Read(p []byte) (int, error) {
+	rd.mu.Lock()
+	defer rd.mu.Unlock()
 	if rd.peek > 0 {
 		if rd.offset >= rd.peek {
 			return 0, errTooLong
 		}
 		p = p[:min(len(p), rd.peek-rd.offset)]
 	}
-	if n, err := rd.readRecorded(p); n > 0 || err != nil {
-		return n, err
+	for {
+		switch {
+		case rd.current != rd:
+			return 0, errSuperseded
+		case rd.offset < len(rd.recorded):
+			n := copy(p, rd.recorded[rd.offset:])
+			rd.offset += n
+			return n, nil
+		case rd.err != nil || len(p) == 0:
+			return 0, rd.err
+		case rd.spoiled:
+			return rd.passThrough(p)
+		case !rd.fetching:
+			rd.fetch(len(p), rd.peek > 0)
+		}
+		rd.changed.Wait()
 	}
-	rd.sourceMu.Lock()
-	defer rd.sourceMu.Unlock()
-	if n, err := rd.readRecorded(p); n > 0 || err != nil { // a predecessor may have added some
-		return n, err
-	}
-	n, err := rd.source.Read(p)
-
-	rd.mu.Lock()
-	defer rd.mu.Unlock()
-	// Once a successor has been promised the whole stream, it must all be kept.
-	mayDrop := rd.peek == 0 && (rd.current == rd || rd.current == nil)
-	if mayDrop && n > 0 && len(rd.recorded)+n > rd.limit {
-		rd.spoiled, rd.recorded = true, nil
-	}
-	if !rd.spoiled {
-		rd.recorded = append(rd.recorded, p[:n]...)
-		rd.offset += n
-	}
-	rd.err = err
-	return n, err
 }
 
-func (rd *reader) readRecorded(p []byte) (int, error) {
-	rd.mu.Lock()
-	defer rd.mu.Unlock()
-	switch {
-	case rd.current != rd:
-		return 0, errSuperseded
-	case rd.offset < len(rd.recorded):
-		n := copy(p, rd.recorded[rd.offset:])
-		rd.offset += n
-		return n, nil
-	}
-	return 0, rd.err
+// passThrough reads the rest of a stream that nobody will want again.
+func (rd *reader) passThrough(p []byte) (n int, err error) {
+	rd.recorded = nil
+	rd.mu.Unlock()
+	defer func() {
+		rd.mu.Lock()
+		rd.err = err
+	}()
+	return rd.source.Read(p)
 }
 
 func (rd *reader) Close() error {
 	rd.mu.Lock()
 	if rd.current == rd {
 		rd.current = nil
+		rd.changed.Broadcast()
 	}
 	return rd.unlockAndCloseIfDone()
 }

@@ -40,6 +40,8 @@ type Booking struct {
 	arrival uint64
 	ready   chan struct{}
 
+	seatedAtOnce bool
+
 	link   fair.Link[*Booking]
 	place  minheap.Item[uint64, *Booking]
 	waitAt *row
@@ -74,6 +76,7 @@ func (r *Room) Book(names ...string) *Booking {
 	}
 	r.waiters.PushBack(&b.link, b)
 	r.seat(b)
+	b.seatedAtOnce = b.waitAt == nil
 	return b
 }
 
@@ -99,6 +102,9 @@ func (r *Room) Waiting(name string) int {
 // Wait blocks until the booking has its seats, cancel is closed or time is up.
 // If it has not, full names a row that it still needs.
 func (b *Booking) Wait(cancel <-chan struct{}, patience time.Duration) (full string, ok bool) {
+	if b.seatedAtOnce {
+		return "", true
+	}
 	timeout := time.NewTimer(patience)
 	defer timeout.Stop()
 	select {
@@ -126,9 +132,10 @@ func (b *Booking) Release() {
 	for _, row := range b.rows[:b.seated] {
 		row.taken--
 	}
+	r.refill(b.rows...)
 	for _, row := range b.rows {
-		r.refill(row)
-		if row.bookings--; row.bookings == 0 {
+		row.bookings--
+		if row.bookings == 0 {
 			delete(r.rows, row.name)
 		}
 	}
@@ -139,11 +146,21 @@ func (r *Room) full(row *row) bool {
 	return size > 0 && row.taken >= size
 }
 
-func (r *Room) refill(row *row) {
-	for row.waiting.Len() > 0 && !r.full(row) {
-		b := row.waiting.Min().Value
-		row.waiting.Remove(&b.place)
-		r.seat(b)
+// refill offers the free seats of these rows to those who wait there, oldest first.
+func (r *Room) refill(rows ...*row) {
+	for {
+		var oldest *Booking
+		for _, row := range rows {
+			first := row.waiting.Min()
+			if first != nil && !r.full(row) && (oldest == nil || first.Key() < oldest.arrival) {
+				oldest = first.Value
+			}
+		}
+		if oldest == nil {
+			return
+		}
+		oldest.waitAt.waiting.Remove(&oldest.place)
+		r.seat(oldest)
 	}
 }
 

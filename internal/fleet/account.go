@@ -47,12 +47,13 @@ type Account struct {
 	notBeforeN int // the cost that notBefore is for
 
 	// What the next report will say.
-	used    int
-	usedAt  time.Duration
-	need    int
-	demand  demand
-	pause   pause
-	changed bool // so it should go at once
+	used     int
+	usedFrom time.Duration
+	usedAt   time.Duration
+	need     int
+	demand   demand
+	pause    pause
+	changed  bool // so it should go at once
 
 	due     time.Duration // of the next report
 	askedAt time.Duration // since when a call has been waiting for an answer
@@ -122,6 +123,9 @@ func (a *Account) Asking(now, silent time.Duration) bool {
 func (a *Account) Take(now time.Duration, cost int) {
 	if cost == 0 {
 		return
+	}
+	if a.used == 0 && a.sent == nil {
+		a.usedFrom = now
 	}
 	a.used, a.usedAt = a.used+cost, now
 	if a.lease.readyAt(now, cost) <= now {

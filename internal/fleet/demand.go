@@ -46,10 +46,9 @@ func (d *demand) estimate(now time.Duration, used int, share float64, hungry boo
 	d.hungry = hungry
 
 	cost := float64(max(d.cost, 1))
-	average := d.tokens / max(d.seconds, busyEvery.Seconds())
 	// An average is slow to fall, and others may be waiting for the share.
-	recent := 2 * (float64(used) + cost) / elapsed
-	rate := demandMargin*min(average, recent) + cost
+	d.tokens = min(d.tokens, 2*(float64(used)+cost)/elapsed*d.seconds)
+	rate := demandMargin*d.tokens/max(d.seconds, busyEvery.Seconds()) + cost
 	switch {
 	case !hungry:
 		return rate

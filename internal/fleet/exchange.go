@@ -33,6 +33,9 @@ func (a *Account) Report(now time.Duration, waiting bool) Report {
 		Limits: a.limits, Member: a.terms.Rate > 0, Share: a.terms.Share,
 		Used: a.used, UsedAgo: now - a.usedAt,
 	}
+	if a.failed {
+		r.UsedOver = a.usedAt - a.usedFrom
+	}
 	r.Lift, r.Pause = a.pause.report(now)
 	if !a.calling {
 		a.demand.at = now
@@ -74,7 +77,7 @@ func (a *Account) Settle(now time.Duration, g *Grant) News {
 		a.askedAt, a.need = meter.Never, 0
 	}
 	later := g.NotBefore > 0 && (!a.Fresh(now) || now+g.NotBefore > max(now, a.notBefore)+time.Second)
-	a.failed, a.listedUntil = false, now+limitsKept
+	a.failed, a.usedFrom, a.listedUntil = false, a.sentAt, now+limitsKept
 	if a.calling {
 		a.adopt(now, r, g)
 	} else {

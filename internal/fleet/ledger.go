@@ -35,9 +35,10 @@ type Report struct {
 	Limits []meter.Limit
 	Member bool // the ledger should know the process from its last report
 
-	Share   float64       // calls a second that it still goes by
-	Used    int           // tokens spent since the last report
-	UsedAgo time.Duration // since the last of them
+	Share    float64       // calls a second that it still goes by
+	Used     int           // tokens spent since the last report
+	UsedAgo  time.Duration // since the last of them
+	UsedOver time.Duration // from the first to the last, if they were paced through an outage
 
 	Cost   int     // of its dearest recent call; zero if it has stopped calling
 	Demand float64 // calls a second that it could use

@@ -10,13 +10,16 @@ local SHARE_RATE = 20 -- shares need this many calls a second for each process
 local CREDIT = 0.01 -- how far a process may catch up after a late timer
 local REPORT_EVERY = 0.2
 local EXACT_ENTRIES = 64 -- past these, a log's entries are merged
+local BATCH_PART = 1 / 16 -- of a burst that may be leased before it is needed
 local NEVER = 100 * 365 * 86400
 
 local min, max, floor = math.min, math.max, math.floor
 
 local function read_report()
   local report = {id = ARGV[1], limits = {}}
-  local fields = {'seq', 'member', 'share', 'used', 'used_ago', 'cost', 'demand', 'need', 'want', 'lift', 'pause'}
+  local fields = {
+    'seq', 'member', 'share', 'used', 'used_ago', 'used_over', 'cost', 'demand', 'need', 'want', 'lift', 'pause',
+  }
   for i, field in ipairs(fields) do
     report[field] = tonumber(ARGV[i + 1])
   end
@@ -29,8 +32,11 @@ end
 -- The checksum vouches for every field, so anything else at the key starts afresh.
 local function load(stamp)
   local value = redis.pcall('GET', KEYS[1])
-  if type(value) == 'string' and #value > 40 and redis.sha1hex(value:sub(41)) == value:sub(1, 40) then
-    return cmsgpack.unpack(value:sub(41)), true
+  if type(value) == 'string' and redis.sha1hex(value:sub(41)) == value:sub(1, 40) then
+    local ok, record = pcall(cmsgpack.unpack, value:sub(41))
+    if ok and type(record) == 'table' and record.members then
+      return record, true
+    end
   end
   return {
     stamp = stamp, clock = 0, pause = 0, lifts = 0, keep = 0, frozen = 0, counted = 0, lent = 0,
@@ -70,21 +76,30 @@ local function advance_meters()
 end
 
 -- Merging moves tokens to the later time, which errs on the safe side.
-local function log_use(at, tokens)
+local function add_entry(meter, at, tokens)
+  local log, slice = meter.log, meter.period / EXACT_ENTRIES
+  local i = #log - 1
+  while i > 0 and log[i] > at do
+    i = i - 2
+  end
+  if #log >= 2 * EXACT_ENTRIES and i > 0 and floor(log[i] / slice) == floor(at / slice) then
+    log[i], log[i + 1] = at, log[i + 1] + tokens
+  else
+    table.insert(log, i + 2, tokens)
+    table.insert(log, i + 2, at)
+  end
+  meter.logged = meter.logged + tokens
+end
+
+-- Logs tokens that were spent evenly over some time, the last of them at last.
+local function log_use(tokens, last, over)
+  local gap = over / max(1, tokens - 1)
   for _, meter in pairs(meters) do
-    local log, slice = meter.log, meter.period / EXACT_ENTRIES
-    if tokens > 0 and at + meter.period > now and slice > 0 then
-      local i = #log - 1
-      while i > 0 and log[i] > at do
-        i = i - 2
-      end
-      if #log >= 2 * EXACT_ENTRIES and i > 0 and floor(log[i] / slice) == floor(at / slice) then
-        log[i], log[i + 1] = at, log[i + 1] + tokens
-      else
-        table.insert(log, i + 2, tokens)
-        table.insert(log, i + 2, at)
-      end
-      meter.logged = meter.logged + tokens
+    local step = gap > 0 and math.ceil(meter.period / EXACT_ENTRIES / gap) or tokens
+    local at, left = last, tokens
+    while left > 0 and meter.period > 0 and at + meter.period > now do
+      add_entry(meter, at, min(step, left))
+      at, left = at - step * gap, left - step
     end
   end
 end
@@ -130,7 +145,7 @@ local function window_wait(meter, ahead, cost)
       return meter.log[i] + meter.period - now, true
     end
   end
-  return min(math.ceil(over / meter.count) * meter.period, NEVER), false
+  return min(meter.period + max(0, over - cost) / meter.rate, NEVER), false
 end
 
 local function window_room(meter, wait)
@@ -149,7 +164,7 @@ end
 local function expire_members()
   for id, member in pairs(members) do
     if member.cost and member.seen + CALLER_TTL <= now then
-      log_use(member.seen + CALLER_TTL, member.lease)
+      log_use(member.lease, member.seen + CALLER_TTL, 0)
       members[id] = {seq = member.seq, seen = member.seen, limits = member.limits}
     end
     if member.seen + LIMITS_TTL <= now then
@@ -190,7 +205,7 @@ end
 
 -- Ends the process's lease, and copes with having forgotten a process that is calling.
 local function settle(old, live)
-  log_use(now - report.used_ago, report.used)
+  log_use(report.used, now - report.used_ago, report.used_over)
   local forgotten = report.member == 1 and report.cost > 0 and not old
   if forgotten and report.share > 0 then
     record.frozen = now + FREEZE
@@ -206,13 +221,21 @@ end
 
 -- Shares ------------------------------------------------------------------------
 
+-- Returns for how long the tokens have been given out in advance.
+local function booked_ahead(live)
+  local ahead = 0
+  for _, meter in ipairs(live) do
+    ahead = max(ahead, (meter.debt - meter.burst) / meter.rate)
+  end
+  return ahead
+end
+
 -- A process may run one call ahead of its share, so shares suit only a limit that
 -- dwarfs a call from each. Nor can they keep a window's ceiling after a burst.
 local function can_share(live, fleet, rate)
-  local can = fleet.costs * SHARE_RATE <= rate
+  local can = fleet.costs * SHARE_RATE <= rate and booked_ahead(live) <= 2 * REPORT_EVERY
   for _, meter in ipairs(live) do
-    local in_debt = meter.debt - meter.burst > meter.rate * 2 * REPORT_EVERY
-    can = can and not in_debt and (meter.period == 0 or meter.burst == 1)
+    can = can and (meter.period == 0 or meter.burst == 1)
   end
   if not can then
     record.counted = now + CALLER_TTL
@@ -245,9 +268,11 @@ end
 
 -- A share grows only from what nobody holds, and a process holds its old one
 -- until it reports a smaller. So the shares in use never exceed the capacity.
-local function grant_share(me, fleet, capacity)
+-- The first share waits until the tokens that were booked ahead have come due.
+local function grant_share(me, live, fleet, capacity)
   local others = fleet.shares - me.share
-  local free = now < record.frozen and me.share or max(0, capacity - others)
+  local may_grow = now >= record.frozen and (fleet.shares > 0 or booked_ahead(live) == 0)
+  local free = may_grow and max(0, capacity - others) or me.share
   local share = min(fair_share(me.demand, fleet.demands, capacity), free)
   me.share = max(me.share, share)
   fleet.shares = others + me.share
@@ -275,7 +300,8 @@ local function lease(me, live, fleet, grant, horizon)
   for _, meter in ipairs(live) do
     local at_hand = meter.burst - meter.debt - fleet.ahead
     at_once = min(at_once, at_hand + spare_rate(meter) * grant.wait)
-    extra = min(extra, (at_hand + spare_rate(meter) * horizon - me.need) / fleet.callers)
+    local left = at_hand - me.need
+    extra = min(extra, (min(left, left * BATCH_PART) + spare_rate(meter) * horizon) / fleet.callers)
     if meter.period > 0 and not grant.sharing then
       extra = min(extra, window_room(meter, grant.wait) - fleet.leased - fleet.ahead - me.need)
     end
@@ -316,7 +342,7 @@ local function grant_spare(me, live, fleet, grant, newcomer)
   end
   me.need = 0
   grant.retry = max(wait_for(live, cost, 0, 0, false), record.frozen - now)
-  if grant.retry > 0 and grant.share < me.demand then
+  if grant.retry > 0 and fleet.shares > 0 and grant.share < me.demand then
     grant.retry = 2 * REPORT_EVERY -- asking will not make the share grow
   end
 end
@@ -333,7 +359,7 @@ local function divide(me, live, grant, newcomer)
   grant.sharing = can_share(live, fleet, grant.rate)
   local capacity = grant.sharing and capacity_of(live, fleet) or grant.rate
   if me.cost and grant.sharing then
-    grant.share = grant_share(me, fleet, capacity)
+    grant.share = grant_share(me, live, fleet, capacity)
   end
   record.lent = fleet.shares > 0 and fleet.shares + grant.rate - capacity or 0
   if me.cost and grant.sharing then

@@ -75,7 +75,7 @@ func (l *ledger) key(host string) string {
 // a bucket has a period of 0, and its rate for a count.
 func encode(r *fleet.Report) []any {
 	args := []any{
-		r.Process, r.Seq, r.Member, r.Share, r.Used, r.UsedAgo.Seconds(),
+		r.Process, r.Seq, r.Member, r.Share, r.Used, r.UsedAgo.Seconds(), r.UsedOver.Seconds(),
 		r.Cost, r.Demand, r.Need, r.Want, r.Lift, r.Pause.Seconds(),
 	}
 	for _, limit := range r.Limits {

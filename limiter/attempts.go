@@ -15,7 +15,12 @@ type attempts struct {
 	call
 	guard  guard
 	budget attempt.Budget
+	spared int // refusals that were left to the learned pace
 }
+
+// sparedRefusals is how often a call is sent again with no backoff of its own
+// while a learned pace spaces it. A lone worker that slept would idle the host.
+const sparedRefusals = 2
 
 // A verdict is what one attempt showed. The zero value is that it showed
 // nothing, as after a cancel or a panic, and that there will be no other.
@@ -23,6 +28,7 @@ type verdict struct {
 	pace.Result
 	health circuit.Outcome
 	err    error // of the attempt
+	paced  bool  // a learned rate or cap will space the next
 }
 
 func (v *verdict) refused() bool { return v.Kind == adapt.Refused }
@@ -47,7 +53,7 @@ func (v *verdict) mark(err error) {
 	case attempt.Throttled:
 		v.Kind, v.Pause, v.health = adapt.Refused, min(after, pace.MaxPause), circuit.Success
 	case attempt.Failure:
-		if v.Failed, v.health = true, circuit.Failure; dialFailed(err) {
+		if v.Failed, v.health = true, circuit.Failure; circuit.DialFailed(err) {
 			v.health = circuit.DialFailure
 		}
 	}
@@ -86,7 +92,7 @@ func (a *attempts) begin(pass *pace.Pass) error {
 func (a *attempts) end(pass *pace.Pass, v *verdict) {
 	a.report(v.health)
 	change := pass.Done(&v.Result)
-	a.result = v.result()
+	a.result, v.paced = v.result(), change.Paced
 	if change.Paused > 0 {
 		a.settings.Logger.Warn("host paused", a.where(change.Scope, "for", change.Paused)...)
 	}
@@ -110,11 +116,19 @@ func (a *attempts) next(v *verdict) (delay time.Duration, again bool, err error)
 	}
 	a.lastErr = v.err
 	left, byDeadline := a.patience.Within(a.ctx)
+	spare := v.paced && v.result() == ResultRefusal && a.spared < sparedRefusals
+	if spare {
+		a.spared++
+	}
 	if v.Failed {
-		delay, again = a.budget.Failed(attempt.Config(a.settings.Retry), a.limiter.hosts.Now())
+		if delay, again = a.budget.Failed(attempt.Config(a.settings.Retry), a.limiter.hosts.Now()); spare {
+			delay = 0
+		}
 		return delay, again && delay <= left, nil
 	}
-	a.lastStatus = v.Status
+	if a.lastStatus = v.Status; spare {
+		return 0, true, nil
+	}
 	if delay = a.budget.Refused(0); delay <= v.Pause {
 		a.budget.Exclude(-delay)
 		return 0, true, nil // the queue does the waiting, and knows if it is too long

@@ -109,10 +109,7 @@ func TestFiftyWorkersRideOutAnOutage(t *testing.T) {
 					}
 					return 200
 				}
-				allowed := 3 * time.Second
-				if status == 503 {
-					allowed = 20 * time.Second // the first 503s slow the host, as throttling does
-				}
+				const allowed = 3 * time.Second
 				ctx, stop := context.WithCancel(t.Context())
 				var workers sync.WaitGroup
 				done := keepBusy(&workers, 50, func() error {

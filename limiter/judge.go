@@ -5,7 +5,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"hash/maphash"
-	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -90,12 +89,6 @@ func (x *exchange) mayResend(v *verdict) bool {
 	_, keyed := x.req.Header["Idempotency-Key"]
 	_, xKeyed := x.req.Header["X-Idempotency-Key"]
 	return keyed || xKeyed
-}
-
-// dialFailed reports whether the request never left.
-func dialFailed(err error) bool {
-	op, ok := errors.AsType[*net.OpError](err)
-	return ok && (op.Op == "dial" || op.Op == "proxyconnect")
 }
 
 // wouldRecur reports whether an error lies in a certificate or in the request

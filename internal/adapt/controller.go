@@ -1,7 +1,3 @@
-// Package adapt learns a host's limits from what it accepts and refuses.
-//
-// It never cuts a rate blindly. It runs just above its estimate until it is
-// refused, and then measures what the server took.
 package adapt
 
 import (
@@ -19,7 +15,8 @@ const (
 	Accepted
 	// Refused is an explicit "slow down".
 	Refused
-	// Unavailable is a bare 503, which is throttling only among successes.
+	// Unavailable is a bare 503. It is throttling among successes, but not
+	// from one path that always gives it, nor in an outage.
 	Unavailable
 )
 
@@ -32,57 +29,63 @@ type Outcome struct {
 
 // Ticket ties an outcome to the moment at which its call left.
 type Ticket struct {
-	at     float64 // send time
-	before float64 // cost sent before it
+	at     float64
+	before float64 // cost of all earlier calls
 	cost   float64
-	level  int32  // calls in flight when it left, itself included
-	epoch  uint32 // of flight
-	held   bool   // the pace held it back
-	test   uint8  // its place in a test, from 1
+	serial uint64  // of all calls to a host that has refused, from 1
+	gained float32 // on the pacer's clock
+	level  int32   // calls in flight, this one included
+	epoch  uint32  // of flight
+	test   uint8   // its place in a test, from 1
+	calm   bool    // it left while no refusal was being courted
 }
 
-// Controller is the state of one host. The zero value is ready. It is not safe
-// for concurrent use. Each now is the time since one fixed start.
+// Controller is the state of one host. The zero value is ready, and stays
+// small until the host is busy. It is not safe for concurrent use. Each now is
+// the time since one fixed start, and never goes back.
 type Controller struct {
 	flight  flight
 	grown   int32   // growth of the starting window
 	latency float32 // mean, of successes
-	sent    float64 // cost of every call
+	sent    float64 // cost of all calls
 	first   float64 // time of the first call
+	latest  float64 // and of the latest
 	lastOK  uint64  // route of the last success
-	trace   *trace  // nil until the host is busy
-	learner *learner
+
+	trace   *trace   // nil until the host is busy
+	learner *learner // nil until it refuses
 }
 
 const (
-	startWindow = 10       // calls in flight before anything is known
-	latencyGain = 1.0 / 32 // weight of one sample in the mean latency
-	traceAfter  = 10       // cost that a host takes before it earns a trace
+	// startWindow calls may be in flight before anything is known. The window
+	// doubles each round trip, so a crowd does not meet a limit all at once.
+	startWindow = 10
+	// latencyGain is the weight of one success in the mean latency.
+	latencyGain = 1.0 / 32
 )
 
 // ReadyAt returns when the next call may go; a time not after now means at
-// once. Tracked calls are those whose end will be reported to Done.
+// once. Tracked calls are those whose end will be reported to Done, which can
+// bring the time forward. Others use up the pace, but are never in flight.
 func (c *Controller) ReadyAt(now time.Duration, tracked bool) time.Duration {
-	at := 0.0
+	var at float64
 	if c.learner != nil {
 		at = c.learner.pacer.next
 	}
 	if tracked {
-		c.expire(now.Seconds())
-		if c.flight.count() >= c.window() {
+		if c.expire(now.Seconds()); c.full() {
 			at = max(at, c.flight.nextExpiry(c.patience()))
 		}
 	}
-	ready := time.Duration(math.Ceil(at * float64(time.Second)))
-	if c.learner != nil && ready > now {
-		c.learner.pacer.holding = c.learner.pacer.next > now.Seconds()
-	}
-	return ready
+	return time.Duration(math.Ceil(min(at, now.Seconds()+maxWait) * float64(time.Second)))
 }
 
-// Sent records a call that leaves now.
+// maxWait keeps an enormous cost at a tiny rate from overflowing a Duration.
+const maxWait = 24 * 60 * 60
+
+// Sent records a call that leaves now. Its cost is not negative, and usually 1.
 func (c *Controller) Sent(now time.Duration, cost int, tracked bool) Ticket {
-	t := Ticket{at: now.Seconds(), before: c.sent, cost: float64(cost)}
+	t := Ticket{at: now.Seconds(), before: c.sent, cost: float64(cost), calm: true}
 	if c.sent == 0 {
 		c.first = t.at
 	}
@@ -91,85 +94,107 @@ func (c *Controller) Sent(now time.Duration, cost int, tracked bool) Ticket {
 		t.epoch = c.flight.enter(t.at)
 		t.level = c.flight.count()
 	}
-	if c.sent >= traceAfter {
+	if c.sent >= startWindow || c.trace != nil {
 		c.traced().add(t.at, c.sent)
 	}
-	c.sent += t.cost
+	c.sent, c.latest = c.sent+t.cost, t.at
 	if c.learner != nil {
-		c.learner.send(&t)
+		c.learner.sent(&t)
 	}
 	return t
 }
 
-// Done records how a tracked call ended.
+// Done records how a tracked call ended. It is called once for each.
 func (c *Controller) Done(now time.Duration, t Ticket, o Outcome) {
 	counted := c.flight.leave(t.epoch)
-	if o.Kind == Accepted {
-		c.accepted(now.Seconds(), t, o.Route, counted)
-		return
-	}
-	if o.Kind == Unknown {
-		return
-	}
-	if c.learner == nil {
-		c.learner = &learner{trace: c.traced(), cycle: cycle{start: mark{at: c.first}}}
-	}
-	if o.Kind == Unavailable && c.learner.broken.repeats(o.Route) && o.Route != c.lastOK {
-		return
-	}
-	c.learner.refused(now.Seconds(), t, o.Pause.Seconds())
-}
-
-func (c *Controller) accepted(now float64, t Ticket, route uint64, counted bool) {
-	c.lastOK = route
-	if took := float32(now - t.at); c.latency == 0 {
-		c.latency = took
-	} else if counted {
-		c.latency += (took - c.latency) * latencyGain
-	}
-	l := c.learner
-	if 2*t.level > startWindow+c.grown && (l == nil || l.doubt.level <= calmDoubt) {
-		c.grown++
-	}
-	if l != nil {
-		l.broken.forget(route)
-		l.accepted(t, float64(c.latency))
+	switch o.Kind {
+	case Accepted:
+		c.accepted(now.Seconds()-t.at, t, counted)
+		if c.lastOK = o.Route; c.learner != nil {
+			c.learner.broken.forget(o.Route)
+			c.learner.accepted(now.Seconds(), t, float64(c.latency))
+		}
+	case Refused, Unavailable:
+		if c.learner == nil {
+			c.learner = newLearner(c.traced(), c.first, t.cost, float64(c.latency))
+		}
+		c.learner.refused(now.Seconds(), t, o, c.lastOK)
+	case Unknown:
+		if c.learner != nil {
+			c.learner.unknown(t)
+		}
 	}
 }
 
 // Rate returns the learned rate in cost per second, or 0 if there is none.
 func (c *Controller) Rate() float64 {
-	if c.learner == nil {
+	if c.learner == nil || c.Cap() > 0 {
 		return 0
 	}
-	return c.learner.rate
+	return max(c.learner.est.rate, c.learner.est.proven)
 }
 
 // Cap returns the learned cap on calls in flight, or 0 if there is none.
-func (c *Controller) Cap() int { return 0 }
-
-func (c *Controller) window() int32 {
-	if c.Rate() > 0 {
-		return math.MaxInt32
+// A cap takes the place of a rate.
+func (c *Controller) Cap() int {
+	if c.learner == nil {
+		return 0
 	}
-	return startWindow + c.grown
+	return int(c.learner.cap.limit)
 }
 
-func (c *Controller) patience() float64 { return minPatience }
+func (c *Controller) accepted(took float64, t Ticket, counted bool) {
+	switch {
+	case c.latency == 0:
+		c.latency = float32(took)
+	case counted:
+		c.latency += (float32(took) - c.latency) * latencyGain
+	default:
+		// A long poll says little, yet a host that has grown slow must show.
+		c.latency += (float32(min(took, 2*c.patience())) - c.latency) * latencyGain
+	}
+	if 2*t.level > startWindow+c.grown && (c.learner == nil || c.learner.untroubled()) {
+		c.grown++
+	}
+}
+
+// full reports whether as many calls are in flight as may be.
+func (c *Controller) full() bool {
+	switch {
+	case c.Cap() > 0:
+		return c.flight.count() >= c.learner.cap.window()
+	case c.Rate() > 0:
+		return false
+	}
+	return c.flight.count() >= startWindow+c.grown
+}
 
 // expire stops counting long polls. A server that holds them has not refused
-// them, so a window that they filled grows as it does for successes.
+// them, so a starting window that they filled grows as it does for successes.
 func (c *Controller) expire(now float64) {
-	full := c.flight.count() >= c.window()
-	if n := c.flight.expire(now, c.patience()); full {
+	if now < c.flight.began+c.patience() {
+		return
+	}
+	full := c.full()
+	if n := c.flight.expire(now, c.patience()); full && c.Cap() == 0 {
 		c.grown += n
 	}
+}
+
+// patience is the length of flight's epochs. Once the count is used to find a
+// cap, it has to cover every ordinary call.
+func (c *Controller) patience() float64 {
+	if c.learner == nil || c.learner.est.rate == 0 {
+		return minPatience
+	}
+	return max(minPatience, patienceLatencies*float64(c.latency))
 }
 
 func (c *Controller) traced() *trace {
 	if c.trace == nil {
 		c.trace = new(trace)
 		c.trace.add(c.first, 0)
+		c.trace.add(c.latest, max(c.sent-1, 0))
 	}
 	return c.trace
 }

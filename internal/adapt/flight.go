@@ -1,14 +1,20 @@
 package adapt
 
-// minPatience is the shortest epoch, in seconds.
-const minPatience = 0.25
+const (
+	// minPatience is the shortest epoch. With it 200 long polls all leave within 2 s.
+	minPatience = 0.25
+	// patienceLatencies is the epoch of a slow host, in mean latencies.
+	patienceLatencies = 3
+	// tick is a time that rounding to nanoseconds cannot lose.
+	tick = 1e-6
+)
 
 // flight counts calls in flight, and forgets those that outlive the epoch
 // after their own, so that long polls block nothing.
 type flight struct {
 	began      float64 // start of this epoch
 	epoch      uint32
-	young, old int32 // calls of this epoch and the last
+	young, old int32 // calls of this epoch, and of the last
 }
 
 func (f *flight) count() int32 { return f.young + f.old }
@@ -46,4 +52,4 @@ func (f *flight) expire(now, patience float64) (forgotten int32) {
 }
 
 // nextExpiry is just past the end of this epoch.
-func (f *flight) nextExpiry(patience float64) float64 { return f.began + patience + 1e-6 }
+func (f *flight) nextExpiry(patience float64) float64 { return f.began + patience + tick }

@@ -2,9 +2,10 @@ package adapt
 
 import "slices"
 
-// brokenRoutes holds the last few paths that answered 503 and have not worked since.
+// brokenRoutes holds the last few paths that answered 503 and have not worked
+// since. More 503s from one of them say nothing about the host.
 type brokenRoutes struct {
-	routes [8]uint64
+	routes [8]uint64 // inverted, so that route 0 is not an empty place
 	next   uint8
 }
 
@@ -13,7 +14,7 @@ func (b *brokenRoutes) repeats(route uint64) bool {
 	if slices.Contains(b.routes[:], ^route) {
 		return true
 	}
-	b.routes[int(b.next)%len(b.routes)] = ^route // inverted, so that route 0 is not an empty slot
+	b.routes[int(b.next)%len(b.routes)] = ^route
 	b.next++
 	return false
 }

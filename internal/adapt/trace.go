@@ -1,66 +1,134 @@
 package adapt
 
-const traceMarks = 48
+import "math"
 
-// mark says that n cost had been accepted before the time at.
+const (
+	// traceMarks bounds a trace, and so the memory of a busy host.
+	traceMarks = 48
+	// traceError is how far thinning may move a mark at first, as a share of its age.
+	traceError = 0.002
+)
+
+// A mark says that n had been accepted before the time at.
 type mark struct{ at, n float64 }
 
-// trace is the history of accepted cost by send time: dense for the recent
-// past, and ever coarser before it. A call counts as accepted until refused.
+// rateTo is the mean rate from m to end, or 0 if no time lies between.
+func (m mark) rateTo(end mark) float64 {
+	if end.at <= m.at {
+		return 0
+	}
+	return (end.n - m.n) / (end.at - m.at)
+}
+
+// A point is a mark that knows the cost of all the calls before it, refused or not.
+type point struct {
+	mark
+	before float64
+}
+
+// A trace is the curve of accepted cost against send time. A call counts as
+// accepted until it is refused, since refusals are the quicker to return.
 type trace struct {
-	marks [traceMarks]mark
-	len   int
-	lost  float64 // cost refused
+	room [traceMarks]point
+	used int
+	lost float64 // cost of all refused calls
 }
 
-func (t *trace) add(at, sent float64) {
-	if t.len > 0 && t.marks[t.len-1].at >= at {
-		return
+func (t *trace) marks() []point { return t.room[:t.used] }
+
+// add records a call that leaves at a time, with the cost of all before it.
+func (t *trace) add(at, before float64) {
+	if t.used == traceMarks {
+		t.thin()
 	}
-	if t.len == traceMarks {
-		t.thin(at)
-	}
-	t.marks[t.len] = mark{at, sent - t.lost}
-	t.len++
+	t.room[t.used] = point{mark{at, before - t.lost}, before}
+	t.used++
 }
 
-// thin keeps marks whose ages differ by a ratio, widened until there is room.
-func (t *trace) thin(now float64) {
-	for ratio := 0.8; t.len > traceMarks*3/4; ratio *= 0.9 {
+// markOf returns where a call that has not been refused stands on the curve.
+func (t *trace) markOf(call Ticket) mark { return mark{call.at, call.before - t.lost} }
+
+// refuse takes a call off the curve, and returns where it stood.
+func (t *trace) refuse(call Ticket) mark {
+	stood := t.markOf(call)
+	t.lost += call.cost
+	for i := t.used - 1; i >= 0 && t.room[i].before > call.before; i-- {
+		t.room[i].n -= call.cost
+	}
+	return stood
+}
+
+// thin drops the marks that lie close to the line between their neighbours,
+// until half are gone. Corners stay, and the recent past is kept the more exactly.
+func (t *trace) thin() {
+	last := t.room[t.used-1]
+	for tolerance := traceError; t.used > traceMarks/2; tolerance *= 3 {
 		kept := 1
-		for i := 1; i < t.len; i++ {
-			if i == t.len-1 || now-t.marks[i+1].at < ratio*(now-t.marks[kept-1].at) {
-				t.marks[kept] = t.marks[i]
+		for i := 1; i < t.used-1; i++ {
+			a, m, b := t.room[kept-1], t.room[i], t.room[i+1]
+			width, height := b.at-a.at, b.n-a.n
+			area := math.Abs(height*(m.at-a.at) - width*(m.n-a.n))
+			if area > tolerance*min(width*(last.n-m.n+1), height*(last.at-m.at+tick)) {
+				t.room[kept] = m
 				kept++
 			}
 		}
-		t.len = kept
+		t.room[kept] = last
+		t.used = kept + 1
 	}
 }
 
-func (t *trace) refuse(at, cost float64) {
-	t.lost += cost
-	for i := t.len - 1; i >= 0 && t.marks[i].at > at; i-- {
-		t.marks[i].n -= cost
-	}
-}
-
-// fill is the level at end of a bucket that drains at rate.
-func (t *trace) fill(end mark, rate float64) (level float64) {
-	for _, m := range t.marks[:t.len] {
-		if m.at <= end.at {
-			level = max(level, end.n-m.n-rate*(end.at-m.at))
+// when returns the time at which the curve last stood at n.
+func (t *trace) when(n float64) float64 {
+	for i := t.used - 2; i >= 0; i-- {
+		if a, b := t.room[i], t.room[i+1]; b.n <= n {
+			return b.at
+		} else if a.n <= n {
+			return a.at + (b.at-a.at)*(n-a.n)/(b.n-a.n)
 		}
 	}
-	return level
+	return t.room[0].at
 }
 
-// leastRate is the slowest that a bucket of this burst can drain, and yet have
-// accepted all that it did from since to end.
-func (t *trace) leastRate(since float64, end mark, burst float64) (rate float64) {
-	for _, m := range t.marks[:t.len] {
-		if m.at >= since && m.at < end.at {
-			rate = max(rate, (end.n-m.n-burst+0.5)/(end.at-m.at))
+// back returns the mark that lies n before end, or else the first.
+func (t *trace) back(end mark, n float64) mark {
+	n = max(end.n-n, 0)
+	return mark{t.when(n), n}
+}
+
+// densest returns the mark from which the rate up to end is highest. That is
+// n before end, or further back but not before since.
+func (t *trace) densest(since float64, end mark, n float64) mark {
+	best := t.back(end, n)
+	for _, m := range t.marks() {
+		if m.at >= since && end.n-m.n >= n && m.rateTo(end) > best.rateTo(end) {
+			best = m.mark
+		}
+	}
+	return best
+}
+
+// fill returns the level at end of a bucket that drains at rate, and the last
+// mark at which it was empty.
+func (t *trace) fill(since float64, end mark, rate float64) (level float64, empty mark) {
+	level = math.Inf(-1)
+	for _, m := range t.marks() {
+		if l := end.n - m.n - rate*(end.at-m.at); m.at >= since && m.at <= end.at && l > level {
+			level, empty = l, m.mark
+		}
+	}
+	if math.IsInf(level, -1) {
+		return 0, end
+	}
+	return level, empty
+}
+
+// leastRate is the slowest that a bucket of this size can drain, and yet have
+// accepted all that it did between since and end.
+func (t *trace) leastRate(since float64, end mark, size float64) (rate float64) {
+	for _, m := range t.marks() {
+		if m.at >= since {
+			rate = max(rate, m.rateTo(mark{end.at, end.n - size}))
 		}
 	}
 	return rate

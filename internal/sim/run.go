@@ -5,6 +5,7 @@ package sim
 import (
 	"cmp"
 	"context"
+	"io"
 	"net/http"
 	"slices"
 	"strconv"
@@ -25,6 +26,7 @@ type Scenario struct {
 	Noise      float64       // share of requests refused at random
 	Outage     time.Duration // of bare 503s, at the start
 	RTT        time.Duration // zero means 10 ms
+	Service    time.Duration // mean time to serve an accepted request, give or take half; not for Slots
 
 	Duration     time.Duration // zero means a minute
 	Workers      int           // in all; zero means 32
@@ -68,7 +70,8 @@ func (s Scenario) Rest(worker int, now time.Duration) time.Duration {
 // Count is a number of requests, by their fate.
 type Count struct{ Accepted, Refused int }
 
-func (c *Count) add(accepted bool) {
+// Add counts one request.
+func (c *Count) Add(accepted bool) {
 	if accepted {
 		c.Accepted++
 	} else {
@@ -168,5 +171,7 @@ func get(ctx context.Context, client http.RoundTripper, url string) bool {
 	if err != nil {
 		return false
 	}
-	return resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
+	defer resp.Body.Close()
+	_, err = io.Copy(io.Discard, resp.Body)
+	return err == nil && resp.StatusCode == http.StatusOK
 }

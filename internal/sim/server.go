@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// legJitter is how far each leg of a round trip strays from its mean.
-const legJitter = 0.2
+// How far each leg of a round trip, and Scenario.Service, stray from their means.
+const legJitter, serviceSpread = 0.2, 0.5
 
 // Server is a simulated host. Create it inside a testing/synctest bubble.
 type Server struct {
@@ -63,11 +63,14 @@ func (s *Server) Arrive(now time.Duration) (int, Verdict) {
 		}
 		if verdict = s.gate(now); verdict.OK {
 			status = http.StatusOK
+			if s.scenario.Service > 0 {
+				verdict.Service = jitter(s.rng, s.scenario.Service, serviceSpread)
+			}
 		}
 	}
 	if now < s.scenario.Duration {
-		s.result.add(verdict.OK)
-		s.result.Seconds[now/time.Second].add(verdict.OK)
+		s.result.Add(verdict.OK)
+		s.result.Seconds[now/time.Second].Add(verdict.OK)
 	}
 	return status, verdict
 }

@@ -10,7 +10,7 @@ import (
 
 // Sweep returns n scenarios drawn at random: every kind of server, from 1 to
 // 5,000 requests a second, 1 to 1,000 workers and 1 to 300 ms away. A third
-// have noise, and a quarter have rival clients.
+// have noise, a quarter have rival clients, and some take time to serve.
 func Sweep(seed uint64, n int) []Scenario {
 	d := dice{rand.New(rand.NewPCG(seed, 0))}
 	scenarios := make([]Scenario, n)
@@ -31,6 +31,14 @@ func Sweep(seed uint64, n int) []Scenario {
 		if d.IntN(4) == 0 && s.Workers > 1 {
 			s.Clients = min(2+d.IntN(7), s.Workers)
 			s.Name += fmt.Sprintf(", %d clients", s.Clients)
+		}
+		if _, slots := s.Limit.(Slots); !slots && i/10%3 == 2 {
+			// As slow as it can be while the workers still ask for more than the limit.
+			demand := 1.3 * s.Limit.capacity(s) / s.Duration.Seconds()
+			s.Service = min(time.Duration(float64(s.Workers)/demand/2*float64(time.Second))-s.RTT, 200*time.Millisecond)
+			if s.Service = max(s.Service, 0).Round(time.Millisecond); s.Service > 0 {
+				s.Name += fmt.Sprintf(", %v of service", s.Service)
+			}
 		}
 		scenarios[i] = s
 	}

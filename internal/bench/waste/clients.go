@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-retryablehttp"
 
 	"github.com/hostpace/hostpace/internal/sim"
+	"github.com/hostpace/hostpace/limiter"
 )
 
 type contender struct {
@@ -29,7 +30,11 @@ func peers() []contender {
 }
 
 func hostpace(base http.RoundTripper) http.RoundTripper {
-	return base
+	l, err := limiter.New(limiter.Config{})
+	if err != nil {
+		panic(err) // the zero Config is valid
+	}
+	return l.Transport(base)
 }
 
 // Each peer is tuned not to give up.
@@ -88,11 +93,11 @@ func (c ticking) Done() <-chan struct{} {
 	return c.Context.Done()
 }
 
+//nolint:bodyclose // these build policies, not responses
 func failsafeGo(base http.RoundTripper) http.RoundTripper {
-	retry := failsafehttp.NewRetryPolicyBuilder(). //nolint:bodyclose // builds a policy, not a response
-							WithMaxRetries(retries).WithBackoff(minDelay, maxDelay).WithJitterFactor(0.5).Build()
+	retry := failsafehttp.NewRetryPolicyBuilder().WithMaxRetries(retries).WithBackoff(minDelay, maxDelay).WithJitterFactor(0.5).Build()
 	refused := func(resp *http.Response, err error) bool { return err != nil || resp.StatusCode != http.StatusOK }
-	throttler := adaptivethrottler.NewBuilder[*http.Response]().HandleIf(refused).Build() //nolint:bodyclose // the same
+	throttler := adaptivethrottler.NewBuilder[*http.Response]().HandleIf(refused).Build()
 	return failsafehttp.NewRoundTripper(drained(base), retry, throttler)
 }
 

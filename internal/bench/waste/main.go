@@ -32,6 +32,8 @@ func main() {
 	command := map[string]func(*testing.T){
 		"table": func(t *testing.T) { table(t, match) },
 		"sweep": func(t *testing.T) { sweep(t, match, *seed, *rows) },
+		"nginx": func(t *testing.T) { nginx(t, match) },
+		"chart": chart,
 	}[flags.Arg(0)]
 	if command == nil || flags.NArg() > 1 {
 		fmt.Fprintln(os.Stderr, "usage: waste [flags] table|sweep|nginx|chart")

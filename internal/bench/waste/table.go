@@ -106,5 +106,3 @@ func printRow(name string, others []sim.Result, ours sim.Result) {
 }
 
 func printCells(cells []string) { fmt.Println("| " + strings.Join(cells, " | ") + " |") }
-
-const charted = "changing"

@@ -1,0 +1,90 @@
+package adapt
+
+const (
+	// A cap is tried if it would carry capGain times what pacing has.
+	capGain = 1.05
+	// A cap idles each slot for a round trip, and a pace has to allow for the
+	// spread of latencies. The cap is the better if that trip is under
+	// capLatencies of the latency plus capSpreads of the spread.
+	capLatencies = 0.08
+	capSpreads   = 2.0
+	// capEvidence is how many latencies of pacing that takes.
+	capEvidence = 3.0
+	// One more is let in after minCapHold successes, doubling up to maxCapHold while that fails.
+	minCapHold = 40.0
+	maxCapHold = 600.0
+	// The step is kept after trialCalls successes, or trialRounds for each slot.
+	trialCalls  = 20.0
+	trialRounds = 2.0
+	// maxCapTries bounds the doubling of the wait between tries at a cap.
+	maxCapTries = 8
+)
+
+// capper finds a limit on calls in flight. A pace suits that badly when service
+// times vary, as it must leave slots free for the slow calls.
+type capper struct {
+	limit int32 // 0 while the pace is in charge
+	floor int32 // what pacing kept in flight
+	extra int32 // on trial above the limit
+	next  int32 // the next trial's extra, if more than 1
+	cut   int32 // the last step down
+
+	successes, hold float64
+	losses          float64 // successes that the last Retry-After cost
+
+	// Evidence from the pace's last cycles.
+	level       int32
+	carried     mark
+	tries, wait int
+}
+
+func (k *capper) window() int32 { return k.limit + k.extra }
+
+// consider adopts a cap if refusals came only with more in flight than the
+// pace keeps there on average, which by Little's law is rate times latency.
+func (k *capper) consider(c *cycle, g gauge) (adopted bool) {
+	lowest := min(k.level, c.level)
+	k.level = c.level
+	k.carried = mark{keepShare*k.carried.at + c.length(), keepShare*k.carried.n + c.accepted()}
+	load := g.latency * k.carried.n / k.carried.at / g.unit
+	if k.wait--; k.wait >= 0 || k.carried.at < capEvidence*g.latency || float64(lowest-1) <= capGain*load || g.trip >= capLatencies*g.latency+capSpreads*g.spread {
+		return false
+	}
+	tries := min(k.tries+1, maxCapTries)
+	*k = capper{limit: c.level - 1, floor: int32(load), hold: minCapHold, tries: tries, wait: 1 << tries}
+	return true
+}
+
+func (k *capper) accepted(t Ticket) {
+	if t.level < k.window() {
+		return // demand left the cap unused
+	}
+	k.successes++
+	switch {
+	case k.extra == 0 && k.successes >= max(k.hold, k.losses):
+		k.extra, k.successes = max(k.next, 1), 0
+	case k.extra > 0 && k.successes >= max(trialCalls, trialRounds*float64(k.limit)):
+		k.limit, k.extra, k.successes = k.window(), 2*k.extra, 0
+	}
+}
+
+// refused ends a trial or lowers the cap, and gives the cap up once it would
+// carry no more than pacing did.
+func (k *capper) refused(pause float64, g gauge) {
+	if k.extra == 1 {
+		k.hold = min(2*k.hold, maxCapHold)
+	} else {
+		k.hold = minCapHold
+	}
+	if k.extra > 0 || k.successes > trialRounds*float64(k.limit) {
+		k.cut = 0
+	}
+	if k.extra == 0 {
+		k.cut = max(2*k.cut, 1)
+		k.limit -= k.cut
+	}
+	k.losses = k.hold / minCapHold * minLosses * pause * float64(k.limit) / max(g.latency, minTrip)
+	if k.next, k.extra, k.successes = k.extra/2, 0, 0; k.limit <= k.floor {
+		k.limit = 0
+	}
+}

@@ -1,0 +1,137 @@
+package adapt
+
+import "math"
+
+const (
+	// firstTrips is the least time, in round trips, that a first guess is taken over.
+	firstTrips = 10.0
+	// surgeShare of the densest rate tells the surge that met the limit from the calm before it.
+	surgeShare = 0.1
+	// peakLife is the time constant with which the peak is forgotten.
+	peakLife = 120.0
+	// peakCalls is how many calls a rate must have carried to count as a peak.
+	peakCalls = 40.0
+	// A stop is an outage if it outlasts minOutage, and outageMemories times what the limit could explain.
+	minOutage      = 1.0
+	outageMemories = 2.0
+	// longestWindow is the longest that 503s are taken to be a window's doing.
+	longestWindow = 60.0
+)
+
+// A cycle is what happened between two recoveries, the first calls to be
+// accepted after a stop.
+type cycle struct {
+	stop
+	start, end mark
+	wasFull    mark    // the last refusal before start
+	onset      mark    // where the refusals that led to the stop began
+	idle       float64 // time in which demand left the pace unused
+	noise      float64 // the share of calls that are refused for no reason
+	blocked    float64 // time for which the server is known to have had no room
+}
+
+func (c *cycle) accepted() float64 { return c.end.n - c.start.n }
+func (c *cycle) length() float64   { return c.end.at - c.start.at }
+
+// estimate is what is believed of the server's rate.
+type estimate struct {
+	rate   float64
+	proven float64 // by this cycle so far, if its probe is overdue
+	peak   float64 // a recent higher rate, to which a dip may return
+	trust  float64 // for how long probes have borne the rate out
+	cycles int     // that were learned from
+
+	start, wasFull mark // of this cycle
+	excused        bool // the last one ended in an outage
+
+	bucket bucket
+	window window
+}
+
+func (e *estimate) top() float64 { return max(e.rate, e.peak) }
+
+// memory is how much the server can take at once.
+func (e *estimate) memory() float64 { return max(e.bucket.size, e.window.size) }
+
+// learn takes in a cycle, and reports whether it taught anything.
+func (e *estimate) learn(c *cycle, t *trace, g gauge) bool {
+	e.start, e.wasFull = c.end, c.last
+	if e.excused = e.isOutage(c, g); e.excused || c.accepted() <= 0 || c.length() <= 0 {
+		e.window.lumpSince, e.wasFull = c.end.at, c.end
+		return false
+	}
+	lump := e.window.findLump(c, t, g)
+	if lump.found {
+		e.wasFull = c.end
+	}
+	if e.cycles++; e.cycles == 1 {
+		e.guess(c, t, g)
+		return true
+	}
+
+	old, windowed := e.rate, e.window.size > 0 && c.pause == 0
+	if windowed {
+		e.rate = e.window.measure(c, old, lump, t, g)
+		e.bucket.restart(c, e.rate, g)
+	} else {
+		e.rate = e.bucket.measure(c, e, t, g)
+		if whole := lump.from.rateTo(c.end); lump.found && whole > e.rate {
+			e.rate = whole
+			e.bucket.restart(c, whole, g)
+		}
+		e.rate = e.window.afterRise(c, e, t, g)
+	}
+	e.proven = 0
+	e.weigh(c, old, g)
+	if c.pause == 0 {
+		e.bucket.resize(e.top(), g)
+	}
+	return true
+}
+
+// guess makes do with the first cycle, which cannot tell a rate from a burst.
+func (e *estimate) guess(c *cycle, t *trace, g gauge) {
+	densest := t.densest(c.start.at, c.end, g.calls(startWindow))
+	_, from := t.fill(c.start.at, c.first, surgeShare*densest.rateTo(c.end))
+	if from.n >= c.end.n {
+		from = c.start
+	}
+	e.bucket.open(c, t, c.end.n-from.n)
+	e.rate = e.bucket.size / max(c.end.at-from.at, firstTrips*g.trip)
+}
+
+// isOutage reports whether a stop was too long to be the limit's doing. Two in
+// a row are the limit after all.
+func (e *estimate) isOutage(c *cycle, g gauge) bool {
+	switch {
+	case c.blocked < minOutage, e.excused && c.first.at-c.start.at < longestWindow:
+		return false
+	case e.rate == 0:
+		return c.outage
+	}
+	return e.trust > minOutage && c.blocked*e.rate > outageMemories*(e.memory()+g.calls(2))
+}
+
+const (
+	// sameShare is how far a rate may move, and be the same rate.
+	sameShare = 0.03
+	// freshCalls is the trust in a rate that has moved.
+	freshCalls = 25.0
+)
+
+// weigh settles how far to trust the new rate. Only a probe can bear it out:
+// a cycle that noise cuts short measures no more than our own pace.
+func (e *estimate) weigh(c *cycle, old float64, g gauge) {
+	n := c.accepted()
+	same := math.Abs(e.rate-old) < sameShare*old+2*g.unit/c.length()
+	switch {
+	case !same || e.cycles == 2:
+		e.trust = min(n, g.calls(freshCalls)+e.rate*g.trip) / e.rate
+	case !c.early:
+		e.trust += c.length()
+	}
+	e.peak *= math.Exp(-c.length() / peakLife)
+	if enough := g.calls(peakCalls); same && n > max(enough, e.window.size) || c.pause > 0 && n > enough+2*e.memory() {
+		e.peak = max(e.peak, e.rate)
+	}
+}

@@ -1,0 +1,31 @@
+package adapt
+
+import "math"
+
+const (
+	// minTrip is a floor for the round trip, which a mock can make zero.
+	minTrip = 1e-4
+	// gaugeMemory is about how many calls the gauge's means cover.
+	gaugeMemory = 16
+)
+
+// gauge holds the scales of a host, by which the constants are measured.
+type gauge struct {
+	trip    float64 // the last refusal's round trip
+	latency float64 // mean, of successes
+	spread  float64 // their mean deviation
+	unit    float64 // the cost of a typical call
+}
+
+// calls returns the cost of n typical calls.
+func (g gauge) calls(n float64) float64 { return n * g.unit }
+
+// sent weighs each call by its cost, since the large ones set the grain.
+func (g *gauge) sent(cost float64) {
+	g.unit += (cost - g.unit) * cost / (cost + gaugeMemory*g.unit)
+}
+
+func (g *gauge) accepted(took, latency float64) {
+	g.latency = latency
+	g.spread += (math.Abs(took-latency) - g.spread) / gaugeMemory
+}

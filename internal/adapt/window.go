@@ -1,0 +1,122 @@
+package adapt
+
+import "math"
+
+const (
+	// A run of calls is a lump if the server then had no room for lumpShare of the time.
+	lumpShare = 0.2
+	// A bucket has room again within one gap. A server that had none for
+	// blockedCalls gaps, plus blockedShare of its size, counts in a window.
+	blockedCalls = 3.0
+	blockedShare = 0.05
+	// lumpCycles is for how many cycles a lump can be compared with the rate.
+	lumpCycles = 3.5
+	// burstlessCalls is the size under which a bucket saves nothing up.
+	burstlessCalls = 1.5
+	// A server that takes slotShare of its memory to answer may have slots, and
+	// is taken to after slotRises cycles in a row with more room than expected.
+	slotShare = 0.6
+	slotRises = 1.5
+	// edgeCalls is the fewest calls that the edge is measured over.
+	edgeCalls      = 4.0
+	noisyEdgeCalls = 1000.0
+	marginNoise    = 0.7
+	stuckCalls     = 1.5
+	// The rate keeps a margin below the edge: marginShare of it, marginCalls in
+	// each window, and marginTrips of a round trip.
+	marginShare = 0.003
+	marginCalls = 0.015
+	marginTrips = 0.02
+	// strikeGrowth multiplies the margin for each surprise in a row. After
+	// maxStrikes of them, it is no window.
+	strikeGrowth = 2.0
+	maxStrikes   = 3.5
+	// recoveryWeight is how far a long stop's end is believed over its last refusal.
+	recoveryWeight = 0.2
+)
+
+// window measures a server that accepts so much in any stretch of time, or in
+// each, and saves nothing up. A bucket with no burst is one, and so are slots
+// with a steady service time. A cycle's mean says too little of these, as
+// every wait is lost. But at a refusal the last window's worth of calls was
+// too dense, and only just: that is the edge.
+type window struct {
+	size    float64 // 0 if the server seems to be a bucket
+	lastLag float64
+	strikes float64 // cycles in a row that ended in a surprise
+
+	lump      lump    // the latest
+	lumpAge   float64 // in cycles
+	lumpSince float64 // the recovery after it
+}
+
+// A lump is a run of calls that a server took quickly, and then no more for a while.
+type lump struct {
+	found         bool
+	from          mark
+	size, blocked float64
+}
+
+func (w *window) findLump(c *cycle, t *trace, g gauge) lump {
+	w.lastLag = c.lag
+	w.lumpAge++
+	from := t.densest(w.lumpSince, c.last, g.unit)
+	l := lump{from: from, size: c.last.n - from.n, blocked: c.blocked}
+	if l.found = l.size > g.calls(2) && c.blocked > lumpShare*(c.last.at-from.at); l.found {
+		w.lump, w.lumpAge, w.lumpSince = l, 0, c.end.at
+	}
+	return l
+}
+
+// classify decides, as a stop begins, whether the server counts in a window.
+func (w *window) classify(refusal mark, e *estimate, g gauge) {
+	rate := min(e.rate, e.start.rateTo(mark{refusal.at, refusal.n - g.calls(2)}))
+	switch burstless := e.bucket.size < g.calls(burstlessCalls); {
+	case w.size >= g.calls(burstlessCalls):
+	case w.lumpAge < lumpCycles && w.lump.blocked*rate > g.calls(blockedCalls)+blockedShare*w.lump.size:
+		w.size, w.strikes = w.lump.size, 0
+	case burstless:
+		w.size = g.unit
+	default:
+		w.size = 0
+	}
+}
+
+// afterRise catches a window that has shown no lump. Measured as a bucket, it
+// has more room than expected in cycle after cycle. It returns the rate to use.
+func (w *window) afterRise(c *cycle, e *estimate, t *trace, g gauge) float64 {
+	if float64(e.bucket.rises) < slotRises || e.cycles < 3 || (g.latency-g.trip)*e.rate < slotShare*e.bucket.size {
+		return e.rate
+	}
+	e.bucket.rises, w.size, w.strikes = 0, max(e.bucket.size, g.calls(edgeCalls)), 0
+	return max(e.rate, w.measure(c, e.rate, lump{}, t, g))
+}
+
+// measure returns the rate in the light of a cycle.
+func (w *window) measure(c *cycle, old float64, l lump, t *trace, g gauge) float64 {
+	if l.found && w.size >= g.calls(burstlessCalls) {
+		w.size = l.size
+	}
+	span := max(w.size, g.calls(edgeCalls+noisyEdgeCalls*c.noise))
+	carried := t.densest(c.start.at, c.end, span).rateTo(c.end)
+	var edge float64
+	if c.blocked*old > g.calls(stuckCalls) {
+		edge = t.back(c.last, w.size).rateTo(c.last)
+		edge -= recoveryWeight * max(edge-carried, 0)
+	} else {
+		edge = min(max(t.back(c.onset, span).rateTo(c.onset), old), c.pace)
+	}
+
+	if w.strikes++; !c.early {
+		w.strikes = 0
+	}
+	margin := marginShare + (g.calls(marginCalls)+marginTrips*min(g.trip*old, w.size))/w.size
+	margin *= math.Pow(strikeGrowth, min(w.strikes, maxStrikes))
+	if w.size < g.calls(testableCalls) {
+		margin += marginNoise * c.noise
+	}
+	if w.strikes > maxStrikes && c.lag == 0 {
+		w.size = 0
+	}
+	return max(edge*max(1-margin, 0.5), min(carried, edge*(1-marginShare)), c.start.rateTo(c.end)/2)
+}

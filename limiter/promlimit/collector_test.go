@@ -252,7 +252,7 @@ func TestEveryNameTakesAtMostFiftySeries(t *testing.T) {
 	r := newRig(t, limiter.Config{Default: hostbucket.Per(10, time.Second)}, 0)
 	before := len(r.scrape())
 	r.call("db", 1)
-	assert.Less(t, len(r.scrape())-before, 50) // and there may be a learned rate
+	assert.Less(t, len(r.scrape())-before, 49) // and there may be a learned rate and a fleet's share
 }
 
 func TestPassingHostsDoNotChurnTheNames(t *testing.T) {

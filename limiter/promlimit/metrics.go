@@ -14,6 +14,8 @@ type metrics struct {
 	calls, duration, inProgress, retries, throttled, wait, aborts *prometheus.Desc
 
 	hosts, jobs, jobsWaiting, waiting, inFlight, breakers, pause, effectiveRate, learnedRate *prometheus.Desc
+
+	fleetShare, storeDown *prometheus.Desc
 }
 
 func newMetrics() *metrics {
@@ -40,6 +42,9 @@ func newMetrics() *metrics {
 	m.pause = desc("pause_remaining_seconds", "Longest time left of a pause of the host, a scope or an empty quota.", "host")
 	m.effectiveRate = desc("effective_rate", "Calls a second allowed by the lowest of the limits and the learned rate. Absent if there is none.", "host")
 	m.learnedRate = desc("learned_rate", "Calls a second learned from the host's refusals. Absent if there is none.", "host")
+
+	m.fleetShare = desc("fleet_share", "Calls a second that are this process's share of a fleet's limit. Absent if there is none.", "host")
+	m.storeDown = desc("store_down", "1 while the store that shares limits with other processes cannot be reached.")
 	return m
 }
 
@@ -71,21 +76,33 @@ func (w writer) counters(rows map[string]*tally) {
 func (w writer) gauges(now time.Time, hosts []limiter.HostStatus, rows map[string]*tally) {
 	w.gauge(w.hosts, float64(len(hosts)))
 	var others state
+	var storeDown float64
 	for i := range hosts {
 		h := &hosts[i]
+		if h.Fleet != nil && h.Fleet.StoreDown {
+			storeDown = 1
+		}
 		if rows[h.Host] == nil {
 			others.add(stateOf(now, h))
 			continue
 		}
 		w.state(stateOf(now, h), h.Host)
-		if perSecond, ok := effectiveRate(h); ok {
-			w.gauge(w.effectiveRate, perSecond, h.Host)
-		}
-		if h.LearnedRate > 0 {
-			w.gauge(w.learnedRate, h.LearnedRate, h.Host)
-		}
+		w.rates(h)
 	}
 	w.state(others, otherHosts)
+	w.gauge(w.storeDown, storeDown)
+}
+
+func (w writer) rates(h *limiter.HostStatus) {
+	if perSecond, ok := effectiveRate(h); ok {
+		w.gauge(w.effectiveRate, perSecond, h.Host)
+	}
+	if h.LearnedRate > 0 {
+		w.gauge(w.learnedRate, h.LearnedRate, h.Host)
+	}
+	if h.Fleet != nil && h.Fleet.Share > 0 {
+		w.gauge(w.fleetShare, h.Fleet.Share, h.Host)
+	}
 }
 
 func (w writer) state(s state, host string) {

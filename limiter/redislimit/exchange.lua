@@ -10,21 +10,23 @@ local SHARE_RATE = 20 -- shares need this many calls a second for each process
 local CREDIT = 0.01 -- how far a process may catch up after a late timer
 local REPORT_EVERY = 0.2
 local EXACT_ENTRIES = 64 -- past these, a log's entries are merged
+local ROUGH_ENTRIES = 4 -- while there are shares, which do not go by the log
 local BATCH_PART = 1 / 16 -- of a burst that may be leased before it is needed
 local NEVER = 100 * 365 * 86400
+
+-- A member is an array, since naming its fields would double the cost of a report.
+-- Those from COST on are there only while the process is calling the host.
+local SEQ, SEEN, LIMITS, COST, DEMAND, SHARE, LEASE, NEED, SINCE = 1, 2, 3, 4, 5, 6, 7, 8, 9
 
 local min, max, floor = math.min, math.max, math.floor
 
 local function read_report()
-  local report = {id = ARGV[1], limits = {}}
+  local report = {id = ARGV[1], limits = ARGV[2]}
   local fields = {
     'seq', 'member', 'share', 'used', 'used_ago', 'used_over', 'cost', 'demand', 'need', 'want', 'lift', 'pause',
   }
   for i, field in ipairs(fields) do
-    report[field] = tonumber(ARGV[i + 1])
-  end
-  for i = #fields + 2, #ARGV, 3 do
-    table.insert(report.limits, {tonumber(ARGV[i]), tonumber(ARGV[i + 1]), tonumber(ARGV[i + 2])})
+    report[field] = tonumber(ARGV[i + 2])
   end
   return report
 end
@@ -77,12 +79,13 @@ end
 
 -- Merging moves tokens to the later time, which errs on the safe side.
 local function add_entry(meter, at, tokens)
-  local log, slice = meter.log, meter.period / EXACT_ENTRIES
+  local entries = record.lent > 0 and ROUGH_ENTRIES or EXACT_ENTRIES
+  local log, slice = meter.log, meter.period / entries
   local i = #log - 1
   while i > 0 and log[i] > at do
     i = i - 2
   end
-  if #log >= 2 * EXACT_ENTRIES and i > 0 and floor(log[i] / slice) == floor(at / slice) then
+  if #log >= 2 * entries and i > 0 and floor(log[i] / slice) == floor(at / slice) then
     log[i], log[i + 1] = at, log[i + 1] + tokens
   else
     table.insert(log, i + 2, tokens)
@@ -107,20 +110,20 @@ end
 -- Limits that differ only in their count share a meter, at the strictest. So a
 -- change of limit is no way to a fresh burst.
 local function meters_in_force()
-  local live, by_shape = {}, {}
+  local texts, live = {}, {}
   for _, member in pairs(members) do
-    for _, limit in ipairs(member.limits) do
-      local count, period, burst = limit[1], limit[2], limit[3]
-      local shape = period > 0 and period or -burst
-      local meter = by_shape[shape]
-      if not meter then
-        local name = period > 0 and 'per ' .. period or 'burst ' .. burst
-        meter = meters[name] or {period = period, debt = 0, log = {}, logged = 0}
-        meter.count, meter.burst = count, burst
-        meters[name], by_shape[shape], live[#live + 1] = meter, meter, meter
+    texts[member[LIMITS]] = true
+  end
+  for text in pairs(texts) do
+    for count, period, burst in text:gmatch('(%S+) (%S+) ([^,]+),?') do
+      local name = period == '0' and 'burst ' .. burst or 'per ' .. period
+      local meter = meters[name] or {period = tonumber(period), debt = 0, log = {}, logged = 0}
+      if not live[name] then
+        meter.count, meter.burst = math.huge, math.huge
       end
-      meter.count, meter.burst = min(meter.count, count), min(meter.burst, burst)
-      meter.rate = period > 0 and meter.count / period or meter.count
+      meter.count, meter.burst = min(meter.count, tonumber(count)), min(meter.burst, tonumber(burst))
+      meter.rate = meter.period > 0 and meter.count / meter.period or meter.count
+      meters[name], live[name] = meter, meter
     end
   end
   return live
@@ -163,11 +166,11 @@ end
 
 local function expire_members()
   for id, member in pairs(members) do
-    if member.cost and member.seen + CALLER_TTL <= now then
-      log_use(member.lease, member.seen + CALLER_TTL, 0)
-      members[id] = {seq = member.seq, seen = member.seen, limits = member.limits}
+    if member[COST] and member[SEEN] + CALLER_TTL <= now then
+      log_use(member[LEASE], member[SEEN] + CALLER_TTL, 0)
+      members[id] = {member[SEQ], member[SEEN], member[LIMITS]}
     end
-    if member.seen + LIMITS_TTL <= now then
+    if member[SEEN] + LIMITS_TTL <= now then
       members[id] = nil
     end
   end
@@ -176,31 +179,28 @@ end
 -- Returns the reporting process's new entry, and its old one if it was calling.
 local function enter()
   local old = members[report.id]
-  old = old and old.cost and old
-  local me = {seq = report.seq, seen = now, limits = report.limits}
+  old = old and old[COST] and old
+  local me = {report.seq, now, report.limits}
   if report.cost > 0 then
-    me.cost, me.demand, me.share, me.lease, me.need = report.cost, report.demand, report.share, 0, report.need
-    me.since = old and old.need > 0 and old.since or now
+    local since = old and old[NEED] > 0 and old[SINCE] or now
+    me = {report.seq, now, report.limits, report.cost, report.demand, report.share, 0, report.need, since}
   end
-  members[report.id] = (me.cost or #me.limits > 0) and me or nil
+  members[report.id] = (me[COST] or me[LIMITS] ~= '') and me or nil
   return me, old
 end
 
 local function survey(me)
-  local fleet = {callers = 0, demands = {}, costs = 0, shares = 0, leased = 0, ahead = 0}
+  local demands, costs, shares, leased, ahead = {}, 0, 0, 0, 0
   for _, member in pairs(members) do
-    if member.cost then
-      fleet.callers = fleet.callers + 1
-      fleet.demands[fleet.callers] = member.demand
-      fleet.costs = fleet.costs + member.cost
-      fleet.shares = fleet.shares + member.share
-      fleet.leased = fleet.leased + member.lease
-      if member ~= me and member.since < (me.since or now) then
-        fleet.ahead = fleet.ahead + member.need
+    if member[COST] then
+      demands[#demands + 1] = member[DEMAND]
+      costs, shares, leased = costs + member[COST], shares + member[SHARE], leased + member[LEASE]
+      if member[SINCE] < (me[SINCE] or now) then
+        ahead = ahead + member[NEED]
       end
     end
   end
-  return fleet
+  return {callers = #demands, demands = demands, costs = costs, shares = shares, leased = leased, ahead = ahead}
 end
 
 -- Ends the process's lease, and copes with having forgotten a process that is calling.
@@ -210,9 +210,9 @@ local function settle(old, live)
   if forgotten and report.share > 0 then
     record.frozen = now + FREEZE
   end
-  for _, meter in ipairs(live) do
+  for _, meter in pairs(live) do
     if old then
-      meter.debt = max(0, meter.debt - max(0, old.lease - report.used))
+      meter.debt = max(0, meter.debt - max(0, old[LEASE] - report.used))
     elseif forgotten and now < CALLER_TTL then -- the whole record was lost
       meter.debt = max(meter.debt, meter.burst)
     end
@@ -224,7 +224,7 @@ end
 -- Returns for how long the tokens have been given out in advance.
 local function booked_ahead(live)
   local ahead = 0
-  for _, meter in ipairs(live) do
+  for _, meter in pairs(live) do
     ahead = max(ahead, (meter.debt - meter.burst) / meter.rate)
   end
   return ahead
@@ -234,7 +234,7 @@ end
 -- dwarfs a call from each. Nor can they keep a window's ceiling after a burst.
 local function can_share(live, fleet, rate)
   local can = fleet.costs * SHARE_RATE <= rate and booked_ahead(live) <= 2 * REPORT_EVERY
-  for _, meter in ipairs(live) do
+  for _, meter in pairs(live) do
     can = can and (meter.period == 0 or meter.burst == 1)
   end
   if not can then
@@ -246,7 +246,7 @@ end
 -- A window's count has to cover the calls that run ahead, too.
 local function capacity_of(live, fleet)
   local capacity = math.huge
-  for _, meter in ipairs(live) do
+  for _, meter in pairs(live) do
     local ahead = meter.period > 0 and max(0, fleet.costs - 1) + meter.rate * CREDIT or 0
     capacity = min(capacity, meter.rate - ahead / max(meter.period, 1))
   end
@@ -270,12 +270,12 @@ end
 -- until it reports a smaller. So the shares in use never exceed the capacity.
 -- The first share waits until the tokens that were booked ahead have come due.
 local function grant_share(me, live, fleet, capacity)
-  local others = fleet.shares - me.share
+  local others = fleet.shares - me[SHARE]
   local may_grow = now >= record.frozen and (fleet.shares > 0 or booked_ahead(live) == 0)
-  local free = may_grow and max(0, capacity - others) or me.share
-  local share = min(fair_share(me.demand, fleet.demands, capacity), free)
-  me.share = max(me.share, share)
-  fleet.shares = others + me.share
+  local free = may_grow and max(0, capacity - others) or me[SHARE]
+  local share = min(fair_share(me[DEMAND], fleet.demands, capacity), free)
+  me[SHARE] = max(me[SHARE], share)
+  fleet.shares = others + me[SHARE]
   return share
 end
 
@@ -284,7 +284,7 @@ end
 -- Returns when the meters have tokens for a call that stands behind others, and whether that is sure.
 local function wait_for(live, cost, ahead, leased, windows)
   local wait, sure = 0, true
-  for _, meter in ipairs(live) do
+  for _, meter in pairs(live) do
     wait = max(wait, bucket_wait(meter, ahead, cost))
     if windows then
       local for_room, known = window_wait(meter, ahead + leased, cost)
@@ -296,20 +296,20 @@ end
 
 -- Leases the tokens needed at wait, and a fair part of what else there is by horizon.
 local function lease(me, live, fleet, grant, horizon)
-  local extra, at_once = report.want - me.need, math.huge
-  for _, meter in ipairs(live) do
+  local extra, at_once = report.want - me[NEED], math.huge
+  for _, meter in pairs(live) do
     local at_hand = meter.burst - meter.debt - fleet.ahead
     at_once = min(at_once, at_hand + spare_rate(meter) * grant.wait)
-    local left = at_hand - me.need
+    local left = at_hand - me[NEED]
     extra = min(extra, (min(left, left * BATCH_PART) + spare_rate(meter) * horizon) / fleet.callers)
     if meter.period > 0 and not grant.sharing then
-      extra = min(extra, window_room(meter, grant.wait) - fleet.leased - fleet.ahead - me.need)
+      extra = min(extra, window_room(meter, grant.wait) - fleet.leased - fleet.ahead - me[NEED])
     end
   end
-  grant.tokens = me.need + max(0, floor(extra))
-  grant.at_once = min(grant.tokens, max(me.need, floor(at_once)))
-  me.lease, me.need = grant.tokens, 0
-  for _, meter in ipairs(live) do
+  grant.tokens = me[NEED] + max(0, floor(extra))
+  grant.at_once = min(grant.tokens, max(me[NEED], floor(at_once)))
+  me[LEASE], me[NEED] = grant.tokens, 0
+  for _, meter in pairs(live) do
     meter.debt = meter.debt + grant.tokens
   end
 end
@@ -317,32 +317,32 @@ end
 -- Without shares, processes take tokens in the order that they came to need them.
 -- One that is due within the grace is booked now, so that the round trip costs nothing.
 local function grant_counted(me, live, fleet, grant)
-  local cost = max(me.need, 1)
+  local cost = max(me[NEED], 1)
   local wait, sure = wait_for(live, cost, fleet.ahead, fleet.leased, true)
   grant.wait, grant.not_before = wait, wait_for(live, cost, 0, 0, true)
   if fleet.shares > 0 or not sure and wait <= grant.grace then
     grant.retry = grant.grace / 2
   elseif wait > grant.grace then
     grant.retry = wait - grant.grace / 2
-  elseif me.need > 0 then
+  elseif me[NEED] > 0 then
     lease(me, live, fleet, grant, grant.grace)
   end
 end
 
 -- Beside its share, a process may have what the buckets hold now: that is the burst.
 local function grant_spare(me, live, fleet, grant, newcomer)
-  local cost = max(me.need, 1)
+  local cost = max(me[NEED], 1)
   fleet.ahead = 0
   local wait = max(wait_for(live, cost, 0, 0, false), record.frozen - now)
-  if me.need > 0 and wait == 0 then
+  if me[NEED] > 0 and wait == 0 then
     lease(me, live, fleet, grant, 0)
-  elseif me.need > 0 and newcomer and wait > REPORT_EVERY then
+  elseif me[NEED] > 0 and newcomer and wait > REPORT_EVERY then
     -- The others hold everything. This is the one call by which it may run ahead.
     grant.tokens, grant.at_once = cost, cost
   end
-  me.need = 0
+  me[NEED] = 0
   grant.retry = max(wait_for(live, cost, 0, 0, false), record.frozen - now)
-  if grant.retry > 0 and fleet.shares > 0 and grant.share < me.demand then
+  if grant.retry > 0 and fleet.shares > 0 and grant.share < me[DEMAND] then
     grant.retry = 2 * REPORT_EVERY -- asking will not make the share grow
   end
 end
@@ -350,7 +350,7 @@ end
 local function divide(me, live, grant, newcomer)
   local fleet = survey(me)
   grant.rate, grant.processes = math.huge, fleet.callers
-  for _, meter in ipairs(live) do
+  for _, meter in pairs(live) do
     grant.rate = min(grant.rate, meter.rate)
     if meter.period > 0 then -- a lease is logged at its last use, so a long one wastes the window
       grant.grace = min(grant.grace, max(meter.period / 20, REPORT_EVERY / 10))
@@ -358,13 +358,13 @@ local function divide(me, live, grant, newcomer)
   end
   grant.sharing = can_share(live, fleet, grant.rate)
   local capacity = grant.sharing and capacity_of(live, fleet) or grant.rate
-  if me.cost and grant.sharing then
+  if me[COST] and grant.sharing then
     grant.share = grant_share(me, live, fleet, capacity)
   end
   record.lent = fleet.shares > 0 and fleet.shares + grant.rate - capacity or 0
-  if me.cost and grant.sharing then
+  if me[COST] and grant.sharing then
     grant_spare(me, live, fleet, grant, newcomer)
-  elseif me.cost then
+  elseif me[COST] then
     grant_counted(me, live, fleet, grant)
   end
 end
@@ -385,7 +385,7 @@ end
 
 -- The key expires once forgetting it would change nothing.
 local function save(live)
-  for _, meter in ipairs(live) do
+  for _, meter in pairs(live) do
     meter.keep = now + LIMITS_TTL + min(max(meter.period, meter.debt / meter.rate), NEVER)
   end
   local keep = record.keep
@@ -400,7 +400,7 @@ local function save(live)
   end
 end
 
-if members[report.id] and members[report.id].seq > report.seq then
+if members[report.id] and members[report.id][SEQ] > report.seq then
   return redis.error_reply('a later report has overtaken this one')
 end
 advance_meters()
@@ -412,7 +412,7 @@ settle(old, live)
 local grant = {
   rate = 0, processes = 0, share = 0, tokens = 0, at_once = 0, wait = 0, grace = REPORT_EVERY, retry = 0, not_before = 0,
 }
-if #live > 0 then
+if next(live) then
   divide(me, live, grant, not old and report.member == 0)
 else
   record.members, record.lent = {}, 0

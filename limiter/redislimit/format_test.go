@@ -35,10 +35,7 @@ const asJSON = `return cjson.encode(cmsgpack.unpack(redis.call('GET', KEYS[1]):s
 func TestTheStoredFormatIsVersionOne(t *testing.T) {
 	const want = `{
 		"stamp": 1700000001, "clock": 1, "pause": 31, "keep": 61, "lifts": 1700000001000, "frozen": 0, "counted": 3, "lent": 0,
-		"members": {"A": {
-			"seq": 2, "seen": 1, "limits": [[2, 3600, 2], [0.5, 0, 7]],
-			"cost": 1, "demand": 5, "share": 0, "lease": 1, "need": 0, "since": 1
-		}},
+		"members": {"A": [2, 1, "2 3600 2,0.5 0 7", 1, 5, 0, 1, 0, 1]},
 		"meters": {
 			"per 3600": {"count": 2, "period": 3600, "burst": 2, "rate": 0.00055555555555556,
 				"debt": 1.9994444444444, "log": [0.5, 1], "logged": 1, "keep": 3611},

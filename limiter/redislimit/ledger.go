@@ -5,12 +5,14 @@ import (
 	"context"
 	_ "embed"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/hostpace/hostpace/internal/fleet"
+	"github.com/hostpace/hostpace/internal/meter"
 )
 
 // format is in every key. It must change if the record does, in any way that
@@ -71,21 +73,27 @@ func (l *ledger) key(host string) string {
 	return l.prefix + "host:" + host
 }
 
-// encode gives the script's ARGV. Each limit is its count, period and burst;
-// a bucket has a period of 0, and its rate for a count.
+// encode gives the script's ARGV.
 func encode(r *fleet.Report) []any {
-	args := []any{
-		r.Process, r.Seq, r.Member, r.Share, r.Used, r.UsedAgo.Seconds(), r.UsedOver.Seconds(),
+	return []any{
+		r.Process, encodeLimits(r.Limits), r.Seq, r.Member, r.Share, r.Used, r.UsedAgo.Seconds(), r.UsedOver.Seconds(),
 		r.Cost, r.Demand, r.Need, r.Want, r.Lift, r.Pause.Seconds(),
 	}
-	for _, limit := range r.Limits {
-		if n, period, ok := limit.Window(); ok {
-			args = append(args, n, period.Seconds(), limit.Burst())
-		} else {
-			args = append(args, limit.PerSecond(), 0, limit.Burst())
+}
+
+// encodeLimits gives each limit's count, period and burst. A bucket has a period
+// of 0, and its rate for a count.
+func encodeLimits(limits []meter.Limit) string {
+	texts := make([]string, len(limits))
+	for i, limit := range limits {
+		count := limit.PerSecond()
+		n, period, isWindow := limit.Window()
+		if isWindow {
+			count = float64(n)
 		}
+		texts[i] = fmt.Sprint(count, period.Seconds(), limit.Burst())
 	}
-	return args
+	return strings.Join(texts, ",")
 }
 
 var errNotAGrant = errors.New("the reply is not the script's")

@@ -12,14 +12,16 @@ const (
 	// Patience is how long a call waits for the ledger before going on without it.
 	Patience = 200 * time.Millisecond
 
+	// FreshFor is how long after its report a grant is trusted, which bounds how
+	// late a pause is noticed. One that comes later than that is no answer.
+	FreshFor = 900 * time.Millisecond
+
 	// How often a process reports: while it spends a share, while it has any
 	// other use for the host, and while it only has a job's limit to keep alive.
 	busyEvery  = 200 * time.Millisecond
 	quietEvery = 500 * time.Millisecond
 	idleEvery  = 4 * time.Second
 
-	// freshFor is how long a grant is trusted, which bounds how late a pause is noticed.
-	freshFor = 900 * time.Millisecond
 	// linger is how long after its last call a process counts as calling.
 	linger = time.Second
 	// limitsKept is how long the ledger keeps the limits of a process that is not.

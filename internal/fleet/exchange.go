@@ -12,7 +12,7 @@ func (a *Account) Due() time.Duration {
 	switch {
 	case a.sent != nil:
 		return meter.Never
-	case a.askedAt != meter.Never, a.changed && !a.failed:
+	case a.askedAt != meter.Never, a.pause.lifting, a.changed && !a.failed:
 		return 0
 	case a.failed && a.lastCall > a.sentAt:
 		return min(a.due, a.sentAt+quietEvery)
@@ -119,7 +119,7 @@ func (a *Account) adopt(now time.Duration, r *Report, g *Grant) {
 	wasSharing := a.terms.Sharing
 	a.terms, a.dearest = *g, r.Cost
 	if !a.changed {
-		a.freshUntil = a.sentAt + freshFor
+		a.freshUntil = a.sentAt + FreshFor
 	}
 	a.retryAt = now + min(g.Retry, quietEvery)
 	a.notBefore, a.notBeforeN = now+g.NotBefore, max(r.Need, 1)
@@ -128,7 +128,7 @@ func (a *Account) adopt(now time.Duration, r *Report, g *Grant) {
 
 	if g.Tokens > 0 {
 		a.lease = lease{tokens: g.Tokens, atOnce: g.AtOnce, rate: g.Rate, from: now + g.Wait}
-		a.lease.until = min(a.lease.tokenAt(g.Tokens)+g.Grace, a.sentAt+freshFor)
+		a.lease.until = a.lease.tokenAt(g.Tokens) + g.Grace
 		if !g.Sharing {
 			a.lease.taken = a.used // by calls that gave up waiting for it
 			a.due = a.lease.until

@@ -53,5 +53,5 @@ func (p *pause) settle(now, roundTrip time.Duration, g *Grant) (news News, untol
 	default:
 		p.untold = true
 	}
-	return news, p.untold || p.lifting
+	return news, p.untold
 }

@@ -1,6 +1,7 @@
 package pace
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -121,13 +122,7 @@ func (s *store) exchange(links []*link) {
 		reports[i].Process, reports[i].Seq = s.process, s.seq
 	}
 
-	s.silent.CompareAndSwap(int64(meter.Never), int64(s.registry.Now()))
-	ctx, cancel := context.WithTimeout(context.Background(), exchangeTimeout)
-	overdue := time.AfterFunc(fleet.Patience, func() { s.complain(errSilent) })
-	grants := s.ledger.Exchange(ctx, reports)
-	healthy := overdue.Stop()
-	cancel()
-
+	grants, healthy := s.roundTrip(reports)
 	var missed error
 	for i, l := range links {
 		g := &grants[i]
@@ -147,6 +142,22 @@ func (s *store) exchange(links []*link) {
 		s.notify(nil)
 	}
 	close(*s.answered.Swap(new(make(chan struct{}))))
+}
+
+func (s *store) roundTrip(reports []fleet.Report) (grants []fleet.Grant, inTime bool) {
+	ctx, cancel := context.WithTimeout(context.Background(), exchangeTimeout)
+	defer cancel()
+	sentAt := s.registry.Now()
+	s.silent.CompareAndSwap(int64(meter.Never), int64(sentAt))
+	overdue := time.AfterFunc(fleet.Patience, func() { s.complain(errSilent) })
+
+	grants = s.ledger.Exchange(ctx, reports)
+	if s.registry.Now()-sentAt >= fleet.FreshFor {
+		for i := range grants {
+			grants[i] = fleet.Grant{Err: cmp.Or(grants[i].Err, errSilent)}
+		}
+	}
+	return grants, overdue.Stop()
 }
 
 func (s *store) complain(err error) {

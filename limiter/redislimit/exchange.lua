@@ -10,7 +10,7 @@ local SHARE_RATE = 20 -- shares need this many calls a second for each process
 local CREDIT = 0.01 -- how far a process may catch up after a late timer
 local REPORT_EVERY = 0.2
 local EXACT_ENTRIES = 64 -- past these, a log's entries are merged
-local ROUGH_ENTRIES = 4 -- while there are shares, which do not go by the log
+local ROUGH_ENTRIES = 16 -- while there are shares, which do not go by the log
 local BATCH_PART = 1 / 16 -- of a burst that may be leased before it is needed
 local NEVER = 100 * 365 * 86400
 
@@ -34,7 +34,9 @@ end
 -- The checksum vouches for every field, so anything else at the key starts afresh.
 local function load(stamp)
   local value = redis.pcall('GET', KEYS[1])
-  if type(value) == 'string' and redis.sha1hex(value:sub(41)) == value:sub(1, 40) then
+  if type(value) == 'table' and not value.err:find('WRONGTYPE') then
+    error(value)
+  elseif type(value) == 'string' and redis.sha1hex(value:sub(41)) == value:sub(1, 40) then
     local ok, record = pcall(cmsgpack.unpack, value:sub(41))
     if ok and type(record) == 'table' and record.members then
       return record, true

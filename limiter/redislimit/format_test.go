@@ -129,6 +129,19 @@ func TestAValueThatCannotBeReadIsReplaced(t *testing.T) {
 	}
 }
 
+func TestTheDocumentedPermissionsAreEnoughAndALackOfOneShows(t *testing.T) {
+	server := testserver.StartRedis(t)
+	admin := connect(t, server)
+	exchange := func(user string, commands ...any) error {
+		require.NoError(t, admin.Do(t.Context(), append([]any{"ACL", "SETUSER", user, "on", ">p", "~hostpace:*"}, commands...)...).Err())
+		client := redis.NewClient(&redis.Options{Addr: server.Addr, Username: user, Password: "p"})
+		defer client.Close()
+		return newLedger(client, defaultPrefix, noFallback).Exchange(t.Context(), []fleet.Report{report(host, perSecond(1))})[0].Err
+	}
+	assert.NoError(t, exchange("enough", "+evalsha", "+eval", "+get", "+set", "+del", "+time"))
+	assert.Error(t, exchange("blind", "+evalsha", "+eval", "+set", "+del", "+time"), "it must not replace what it may not read")
+}
+
 func TestAReportThatWasOvertakenIsIgnored(t *testing.T) {
 	server := newOutside(t, testserver.StartRedis(t))
 	early := report(host, hostbucket.Per(1, time.Hour))

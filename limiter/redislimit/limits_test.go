@@ -3,6 +3,8 @@ package redislimit
 import (
 	"context"
 	"flag"
+	"math/rand/v2"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -45,6 +47,23 @@ func TestABusyProcessGetsWhatNearlyIdleOnesLeave(t *testing.T) {
 		assert.Greater(w, w.rateOver(5*time.Second), 375.0)
 		assert.InDelta(w, 20, w.rateOfLast(5*time.Second, processes[1:]...), 1)
 		assert.LessOrEqual(w, w.peak(time.Second, 0), 400+5)
+	})
+}
+
+func TestUnevenCallsWellUnderTheLimitSeldomWaitOrReport(t *testing.T) {
+	simulate(t, func(w *world) {
+		var calls, waited atomic.Int64
+		for i, p := range w.fleet(4, perSecond(2000)) {
+			w.workers.Go(func() {
+				for random := rand.New(rand.NewPCG(uint64(i), 0)); w.now() < 10*time.Second; calls.Add(1) {
+					time.Sleep(time.Duration(random.ExpFloat64() * float64(5*ms)))
+					w.workers.Go(func() { waited.Add(int64(p.took(host))) })
+				}
+			})
+		}
+		w.workers.Wait()
+		assert.Less(w, time.Duration(waited.Load()/calls.Load()), 2*ms)
+		assert.Less(w, w.reports.Load(), calls.Load()/10)
 	})
 }
 

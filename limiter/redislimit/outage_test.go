@@ -133,6 +133,17 @@ func TestASlowRedisStillDividesTheLimit(t *testing.T) {
 	})
 }
 
+func TestHoweverSlowRedisIsALowRateNeitherStopsNorDoubles(t *testing.T) {
+	for _, roundTrip := range []time.Duration{150 * ms, 300 * ms, 600 * ms, 850 * ms, 1500 * ms} {
+		simulate(t, func(w *world) {
+			busy(w.fleet(3, perSecond(2))...)
+			time.Sleep(3 * time.Second)
+			w.latency.Store(int64(roundTrip / 2))
+			assert.InDelta(w, 1.6, w.rateOver(30*time.Second), 0.5, roundTrip)
+		})
+	}
+}
+
 func TestAFlushIsNoWayToMoreCalls(t *testing.T) {
 	for _, tc := range []struct {
 		limit   hostbucket.Limit

@@ -1,14 +1,13 @@
 package adapt
 
-import "math"
-
 const (
 	// A cycle agrees with the estimate if it is out by no more than slackCalls,
-	// plus slackShare of what it accepted, plus the network's jitter.
-	slackCalls = 3.0
-	slackShare = 0.005
+	// plus the network's jitter.
+	slackCalls = 4.0
+	// grainCalls is what counting in whole calls can explain.
+	grainCalls = 1.5
 	// keepShare is the weight that earlier cycles keep when one more agrees.
-	keepShare = 0.75
+	keepShare = 0.65
 	// starvedCalls is how much of the pace a cycle may leave unused, and still be a fair measure.
 	starvedCalls = 1.5
 	// starvedShare is how far one that left more may lower the estimate.
@@ -27,7 +26,7 @@ const (
 type bucket struct {
 	size  float64
 	sum   mark // time and cost of the cycles that agree
-	rises int  // cycles in a row that found more room than expected
+	rises int  // cycles in a row that accepted more than the rate allows
 
 	// The first cycle filled it from empty, which gives its size at any rate.
 	opening trace
@@ -52,19 +51,17 @@ func (b *bucket) resize(rate float64, g gauge) {
 
 // measure returns the rate in the light of a cycle.
 func (b *bucket) measure(c *cycle, e *estimate, t *trace, g gauge) float64 {
-	n, length := max(c.last.n-c.wasFull.n, g.calls(0.5)), c.last.at-c.wasFull.at
+	n, length := max(c.last.n-c.wasFull.n, min(c.accepted(), g.unit)), c.last.at-c.wasFull.at
 	surplus := n - e.rate*length
-	slack := g.calls(slackCalls) + slackShare*n + e.rate*jitterTrips*g.trip
-	starved := c.idle*e.rate > g.calls(starvedCalls)+slackShare*n
-	rises := b.rises
-	b.rises = 0
+	slack := g.calls(slackCalls) + e.rate*jitterTrips*g.trip
+	starved := c.idle*e.rate > g.calls(starvedCalls)
+	if b.rises++; starved || c.stuck() || surplus < g.calls(grainCalls) {
+		b.rises = 0
+	}
 	switch {
 	case surplus > slack || starved || c.pause > 0 || e.cycles == 2 || length <= 0:
-		if !starved && !c.stuck() {
-			b.rises = rises + 1
-		}
 		b.restart(c, b.measureEmptied(c, e, starved, t, g), g)
-	case surplus < -slack:
+	case surplus < -slack, surplus < -max(g.calls(grainCalls), n): // or under half of what was expected
 		b.sum = mark{length, n}
 	default:
 		b.sum = mark{keepShare*b.sum.at + length, keepShare*b.sum.n + n}
@@ -83,7 +80,7 @@ func (b *bucket) restart(c *cycle, rate float64, g gauge) {
 func (b *bucket) measureEmptied(c *cycle, e *estimate, starved bool, t *trace, g gauge) (rate float64) {
 	mean := c.start.rateTo(c.end)
 	if c.pause == 0 {
-		mean = math.Max(mean, c.wasFull.rateTo(c.last))
+		mean = max(mean, c.wasFull.rateTo(c.last))
 	}
 	for range solveRounds {
 		// At a refusal the level is within one call of the size.

@@ -5,15 +5,13 @@ const (
 	surpriseDoubt = 1.35
 	// noisyDoubt is needed for any refusal on a host whose noise is noisyShare or more.
 	noisyDoubt = 1.75
-	noisyShare = 0.005
+	noisyShare = 0.0035
 	// Each success drains quietDrain of doubt, and noisyDrain times the noise.
-	quietDrain = 0.055
-	noisyDrain = 3.0
+	quietDrain = 0.04
+	noisyDrain = 4.0
 	// noiseGain is the weight of one call in the noise, which stays under maxNoise.
-	noiseGain = 0.005
+	noiseGain = 0.004
 	maxNoise  = 0.05
-	// failedTest is the share of the noise that is kept when a test finds the server full.
-	failedTest = 0.75
 	// testCalls is the length of a test.
 	testCalls = 5
 )
@@ -40,9 +38,6 @@ func (d *doubt) refused(t Ticket, expected bool) (believed bool) {
 		need = max(need, surpriseDoubt)
 	}
 	if d.level >= need {
-		if t.test > 0 {
-			d.noise *= failedTest
-		}
 		*d = doubt{noise: d.noise}
 		return true
 	}

@@ -8,9 +8,11 @@ const (
 	// surgeShare of the densest rate tells the surge that met the limit from the calm before it.
 	surgeShare = 0.1
 	// peakLife is the time constant with which the peak is forgotten.
-	peakLife = 120.0
-	// peakCalls is how many calls a rate must have carried to count as a peak.
-	peakCalls = 40.0
+	peakLife = 300.0
+	// peakCalls is how many calls a rate must have carried to count as a peak,
+	// and peakTime for how long. A large burst can look like a rate for less.
+	peakTime  = 1.0
+	peakCalls = 25.0
 	// A stop is an outage if it outlasts minOutage, and outageMemories times what the limit could explain.
 	minOutage      = 1.0
 	outageMemories = 2.0
@@ -116,7 +118,7 @@ const (
 	// sameShare is how far a rate may move, and be the same rate.
 	sameShare = 0.03
 	// freshCalls is the trust in a rate that has moved.
-	freshCalls = 25.0
+	freshCalls = 35.0
 )
 
 // weigh settles how far to trust the new rate. Only a probe can bear it out:
@@ -131,7 +133,7 @@ func (e *estimate) weigh(c *cycle, old float64, g gauge) {
 		e.trust += c.length()
 	}
 	e.peak *= math.Exp(-c.length() / peakLife)
-	if enough := g.calls(peakCalls); same && n > max(enough, e.window.size) || c.pause > 0 && n > enough+2*e.memory() {
+	if enough := g.calls(peakCalls); same && e.trust > peakTime && n > max(enough, e.window.size) || c.pause > 0 && n > enough+2*e.memory() {
 		e.peak = max(e.peak, e.rate)
 	}
 }

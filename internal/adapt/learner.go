@@ -5,14 +5,12 @@ const (
 	expectShare = 0.25
 	// youngCalls is the trust under which one is believed at any time.
 	youngCalls = 8.0
-	// testableCalls is the smallest window that has room for a test.
-	testableCalls = 20.0
-	slidShare     = 0.03
-	// silentTrips is how many round trips without a refusal mean that a call was accepted.
-	silentTrips = 2.0
+	// slidShare is how far below its peak a window's rate must be for a refusal to count as noise.
+	slidShare = 0.04
 )
 
-// learner is the state of a host that has refused.
+// learner is the state of a host that has refused. At any time it has no rate
+// yet, paces, is stopped, or has left the matter to a cap.
 type learner struct {
 	trace   *trace
 	gauge   gauge
@@ -39,6 +37,7 @@ func newLearner(t *trace, first, cost, latency float64) *learner {
 
 func (l *learner) untroubled() bool { return !l.stopped && !l.doubt.raised() }
 
+// pace is the rate at which to send, or 0 if there is none.
 func (l *learner) pace() float64 {
 	if l.est.rate == 0 {
 		return 0
@@ -50,14 +49,15 @@ func (l *learner) sent(t *Ticket) {
 	l.serial++
 	t.serial = l.serial
 	l.gauge.sent(t.cost)
-	if l.stopped {
-		l.scout(t)
+	if l.stopped && l.stop.scoutGotThrough(*t, l.gauge) {
+		l.recover(l.stop.scout)
 	}
 	switch {
 	case l.cap.limit > 0:
 		t.calm = l.cap.extra == 0
 	case l.stopped:
-		l.spaceScouts(t)
+		t.calm = false
+		l.pacer.space(t.at, l.stop.gapAfter(t.cost, l.est.rate, l.gauge))
 	case l.est.rate > 0:
 		gap := t.cost / l.pace()
 		t.calm = l.pacer.early()
@@ -66,46 +66,24 @@ func (l *learner) sent(t *Ticket) {
 	}
 }
 
-// scout notes the first call after a wait. Where successes are slow, it has
-// been accepted once its refusal is overdue.
-func (l *learner) scout(t *Ticket) {
-	s, silence := &l.stop, silentTrips*l.gauge.trip
-	if !s.sent {
-		s.scout, s.sent = *t, true
-	} else if l.gauge.latency > silence && t.at > s.scout.at+silence {
-		l.recover(s.scout)
-	}
-}
-
-// spaceScouts lets each call's refusal return before the next, unless the
-// server should have room again already.
-func (l *learner) spaceScouts(t *Ticket) {
-	t.calm = false
-	if l.est.rate > 0 {
-		l.pacer.space(t.at, t.cost/l.est.rate)
-	}
-	if l.est.rate == 0 || l.stop.stuck() {
-		l.pacer.next = max(l.pacer.next, t.at+scoutTrips*l.gauge.trip)
-	}
-}
-
 func (l *learner) accepted(now float64, t Ticket, latency float64) {
 	l.gauge.accepted(now-t.at, latency)
 	l.doubt.accepted(t)
-	switch {
+	switch e := &l.est; {
 	case l.cap.limit > 0:
 		if t.serial >= l.fresh {
 			l.cap.accepted(t)
 		}
 	case l.stopped:
-		if t.serial >= l.stop.serial {
-			l.recover(t)
-			if l.stop.stuck() || l.est.cycles <= 1 {
-				l.pacer.next = min(l.pacer.next, max(now, t.at+t.cost/max(l.pace(), tick)))
-			}
+		if t.serial < l.stop.serial {
+			return
 		}
-	case l.est.rate > 0 && l.pacer.overdueBy() > 0:
-		l.est.proven = max(l.est.proven, l.trace.leastRate(l.est.start.at, l.trace.markOf(t), 2*l.est.memory()))
+		if l.recover(t); l.stop.stuck() || e.cycles <= 1 {
+			l.pacer.next = min(l.pacer.next, max(now, t.at+gapAt(t.cost, l.pace())))
+		}
+	case e.rate > 0 && l.pacer.overdue():
+		// A fixed window can take twice its size at once.
+		e.proven = max(e.proven, l.trace.leastRate(e.start.at, l.trace.markOf(t), 2*e.memory()))
 	}
 }
 
@@ -113,40 +91,40 @@ func (l *learner) accepted(now float64, t Ticket, latency float64) {
 func (l *learner) unknown(t Ticket) {
 	l.pacer.rewind(float64(t.gained))
 	if t.serial == l.stop.scout.serial {
-		l.stop.sent = false
+		l.stop.scout = Ticket{}
 	}
 }
 
 func (l *learner) refused(now float64, t Ticket, o Outcome, lastOK uint64) {
-	here, pause := l.trace.refuse(t), o.Pause.Seconds()
+	here, pause, bare503 := l.trace.refuse(t), o.Pause.Seconds(), o.Kind == Unavailable
 	l.gauge.trip = max(now-t.at, minTrip)
-	broken := o.Kind == Unavailable && l.broken.repeats(o.Route) && o.Route != lastOK
-	if t.serial < l.fresh {
+	broken := bare503 && l.broken.repeats(o.Route) && o.Route != lastOK
+	switch {
+	case t.serial < l.fresh:
 		return // one overshoot makes one slowdown
-	}
-	if l.stopped {
-		l.stop.outage = l.stop.outage && o.Kind == Unavailable
-		l.refusedAgain(now, here, t, pause)
+	case l.stopped:
+		l.stop.extend(here, t.level, pause, bare503)
+		if pause == 0 {
+			l.stop.lag = l.stop.nextLag(now, &l.est, l.trace, l.gauge)
+		}
+		l.pacer.next = now + l.stop.lag
+	case broken, !l.believe(here, t) && pause == 0:
 		return
-	}
-	if broken || !l.believe(here, t) && pause == 0 {
-		return
-	}
-	l.fresh = l.serial + 1
-	if l.cap.limit > 0 {
+	case l.cap.limit > 0:
 		if l.cap.refused(pause, l.gauge); l.cap.limit == 0 {
 			l.est.start, l.est.wasFull, l.pacer.next = here, here, now
 		}
-		return
+	default:
+		if l.est.rate > 0 && pause == 0 {
+			l.est.window.classify(here, &l.est, l.gauge)
+		}
+		l.stopped, l.stop = true, stop{
+			began: now, serial: l.serial + 1, first: here, last: here, level: t.level, pace: l.pace(),
+			early: t.calm, outage: bare503, rest: restAfter(&l.est, l.gauge), pause: pause,
+		}
+		l.pacer.next = max(l.pacer.next, now) + l.stop.rest
 	}
-	if l.est.rate > 0 && pause == 0 {
-		l.est.window.classify(here, &l.est, l.gauge)
-	}
-	l.stopped, l.stop = true, stop{
-		began: now, serial: l.fresh, first: here, last: here, level: t.level, pace: l.pace(), early: t.calm,
-		outage: o.Kind == Unavailable, rest: restAfter(&l.est, l.gauge), pause: pause,
-	}
-	l.pacer.next = max(l.pacer.next, now) + l.stop.rest
+	l.fresh = l.serial + 1
 }
 
 // believe reports whether a refusal is the limit's doing, and tests it if unsure.
@@ -154,58 +132,51 @@ func (l *learner) believe(here mark, t Ticket) bool {
 	if !l.doubt.raised() {
 		l.onset = here
 	}
-	e, g := &l.est, l.gauge
+	e := &l.est
 	if l.cap.limit > 0 || e.rate == 0 {
 		return l.doubt.refused(t, l.cap.extra > 0)
 	}
-	young := e.trust*e.rate < g.calls(youngCalls)
-	if l.doubt.refused(t, young || l.pacer.clock >= expectShare*l.pacer.hold) {
+	young := e.trust*e.rate < l.gauge.calls(youngCalls)
+	switch {
+	case l.doubt.refused(t, young || l.pacer.clock >= expectShare*l.pacer.hold):
 		return true
-	}
-	if e.window.size == 0 || e.window.size >= g.calls(testableCalls) {
+	case e.window.size == 0:
 		l.doubt.startTest()
-	} else if e.rate > (1-slidShare)*e.peak && e.peak > 0 {
+	case e.peak > 0 && e.rate > (1-slidShare)*e.peak:
+		// A window has no room for a test, and at its edge jitter looks like noise.
 		l.doubt.suspects = 0
 	}
 	return false
 }
 
-func (l *learner) refusedAgain(now float64, here mark, t Ticket, pause float64) {
-	s := &l.stop
-	s.last, s.level, s.sent, s.lag = here, min(s.level, t.level), false, 0
-	if s.pause += pause; pause == 0 {
-		s.lag = s.nextLag(now, &l.est, l.trace, l.gauge)
-	}
-	l.fresh, l.pacer.next = l.serial+1, now+s.lag
-}
-
 // recover ends the stop, and with it the cycle, at a call that was accepted.
 func (l *learner) recover(t Ticket) {
-	c := cycle{stop: l.stop, start: l.est.start, wasFull: l.est.wasFull, onset: l.onset, idle: l.pacer.idle, noise: l.doubt.noise}
-	c.end = l.trace.markOf(t)
+	c := cycle{
+		stop: l.stop, start: l.est.start, end: l.trace.markOf(t), wasFull: l.est.wasFull,
+		onset: l.onset, idle: l.pacer.idle, noise: l.doubt.noise,
+	}
 	if c.last.at > c.end.at { // a slow success, overtaken by later refusals
 		c.end.n = max(c.end.n, c.first.n)
 		c.last = c.end
 	}
 	if c.lag > 0 {
-		c.blocked = max(c.last.at-l.trace.back(c.last, l.gauge.unit).at-jitterTrips*l.gauge.trip, 0)
+		lastAccepted := l.trace.back(c.last, l.gauge.unit)
+		c.blocked = max(c.last.at-lastAccepted.at-jitterTrips*l.gauge.trip, 0)
 	}
 	l.stopped, l.pacer.idle = false, 0
 	if !l.est.learn(&c, l.trace, l.gauge) {
 		return
 	}
-	// A surprise must not put off the probe, or noise could keep a low rate for ever.
-	age := 0.0
-	if c.early && !c.stuck() && l.pacer.hold > 0 {
-		age = l.pacer.clock / l.pacer.hold
-	}
-	l.pacer.curve = l.planner.next(&c, &l.est, l.gauge)
-	l.pacer.clock = carryShare * age * l.pacer.hold
+	l.pacer.follow(l.planner.next(&c, &l.est, l.gauge), c.early && !c.stuck())
 	if l.est.cycles > 1 && l.cap.consider(&c, l.gauge) {
 		l.pacer.next = 0
 	}
 }
 
-const (
-	carryShare = 0.8
-)
+// gapAt is the time that a cost takes at a rate, or 0 if there is no rate.
+func gapAt(cost, rate float64) float64 {
+	if rate == 0 {
+		return 0
+	}
+	return cost / rate
+}

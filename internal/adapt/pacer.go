@@ -5,25 +5,21 @@ import "math"
 const (
 	// timerSlack is how late a timer may be, and have the time made up.
 	timerSlack = 0.002
-	// overdueAfter is how long past its hold a probe is plainly finding room,
-	// in units of its slow time constant.
-	overdueAfter = 1.0
-	// maxStep bounds one call's growth of a probe's exponent, so that a pace
-	// of one call a minute does not leap to a flood.
-	maxStep = 0.7
-	// maxExponent keeps a probe finite on a host whose limit is gone.
-	maxExponent = 30
 	// earlyShare is the part of a hold in which a refusal comes as a surprise.
-	earlyShare = 0.6
+	earlyShare = 0.75
+	// maxStep bounds what one call adds to the exponent past the hold, so that a
+	// pace of one call a minute does not leap to a flood.
+	maxStep = 0.7
+	// maxExponent keeps the pace finite on a host whose limit is gone.
+	maxExponent = 30
 )
 
 // A curve is how much faster than the estimate to go as a cycle ages: next to
-// nothing during the hold, then exponentially more. It grows slowly where a
-// refusal is expected, to find the edge precisely, and fast once that is overdue.
+// nothing during the hold, then exponentially more. That is the probe.
 type curve struct {
-	hold       float64 // until the refusal is expected
-	push       float64 // the extra rate at that time
-	slow, fast float64 // time constants
+	hold float64 // the age at which a refusal is expected
+	push float64 // the extra rate at that age
+	tau  float64 // its time constant
 }
 
 // pacer spaces calls evenly along a curve.
@@ -36,17 +32,25 @@ type pacer struct {
 	idle  float64 // time left unused in this cycle
 }
 
+// early reports whether the probe has yet to begin.
 func (p *pacer) early() bool { return p.clock < earlyShare*p.hold }
 
-func (p *pacer) overdueBy() float64 { return p.clock - p.hold - overdueAfter*p.slow }
+// overdue reports whether the probe has gone well past the expected refusal.
+func (p *pacer) overdue() bool { return p.clock > p.hold+p.tau }
 
 // extra is the rate to add to the estimate.
 func (p *pacer) extra() float64 {
-	exponent := (p.clock - p.hold) / p.slow
-	if late := p.overdueBy(); late > 0 {
-		exponent = overdueAfter + late/p.fast
+	return p.push * math.Exp(min((p.clock-p.hold)/p.tau, maxExponent))
+}
+
+// follow starts on a new curve. A surprise must not put off the probe, or noise
+// could keep a low rate for ever, so after one it goes on from the same share of the hold.
+func (p *pacer) follow(next curve, surprised bool) {
+	share := 0.0
+	if surprised && p.hold > 0 {
+		share = min(p.clock/p.hold, 1)
 	}
-	return p.push * math.Exp(min(exponent, maxExponent))
+	p.curve, p.clock = next, share*next.hold
 }
 
 // age moves the clock for a call that leaves at a time, and returns its gain.
@@ -56,7 +60,7 @@ func (p *pacer) age(at, gap float64) float64 {
 		p.rewind(unused)
 		return 0
 	}
-	gain := min(gap, max(-p.overdueBy(), 0)+maxStep*p.fast)
+	gain := min(gap, max(p.hold-p.clock, 0)+maxStep*p.tau)
 	p.clock += gain
 	return gain
 }

@@ -3,31 +3,13 @@ package adapt
 import "math"
 
 const (
-	// After a believed refusal, calls wait restCalls gaps or restTrips round
-	// trips, whichever is longer. That is room for the network's jitter.
-	restCalls = 0.75
-	restTrips = 0.2
-	// A window saves nothing up, so there the wait is less, and a small share of it at most.
-	windowRestCalls = 0.5
-	windowRestShare = 0.02
-	// lagGrowth is the wait after a further refusal, as a share of the stop so far.
-	lagGrowth = 0.4
-	// The wait may be lagShare of the time in which the server loses nothing,
-	// if that is under lagLeap times the stop so far.
-	lagShare = 0.4
-	lagLeap  = 10.0
-	// blindLag is the most that it leaps to, and the longest in an outage, with no rate.
-	blindLag = 1.0
-	// blindShare takes the place of lagShare with no rate.
-	blindShare = 0.2
-	// windowLagShare is the first wait at a window, as a share of the doubt about its end.
-	windowLagShare = 0.3
-	// maxLag is the longest wait of all.
-	maxLag = 30.0
-	// outageLag is the longest while all refusals are bare 503s. The breaker spaces those.
-	outageLag = 0.3
+	// restCalls is the gaps that a bucket is left after a believed refusal, as
+	// room for the network's jitter. It saves them up, so they are not lost.
+	restCalls = 0.7
 	// scoutTrips is the time between calls that look for room, in round trips.
-	scoutTrips = 1.5
+	scoutTrips = 2.5
+	// silentTrips is how many round trips without a refusal mean that a call was accepted.
+	silentTrips = 2.0
 	// jitterTrips is how much two calls' times on the network may differ, in round trips.
 	jitterTrips = 0.2
 )
@@ -37,7 +19,7 @@ type stop struct {
 	began       float64
 	serial      uint64  // of the first call sent since
 	first, last mark    // refusals
-	level       int32   // the lowest in flight of any refused call
+	level       int32   // the fewest in flight at any of them
 	pace        float64 // when it began
 	early       bool    // the first refusal came as a surprise
 	outage      bool    // every refusal was a bare 503
@@ -45,8 +27,7 @@ type stop struct {
 	rest  float64 // the wait after the first refusal
 	lag   float64 // the wait after the latest of any others
 	pause float64 // of all its Retry-Afters
-	scout Ticket  // the first call since the latest wait
-	sent  bool    // there is a scout
+	scout Ticket  // the first call since the latest wait, if there is one
 }
 
 // stuck reports whether the server took more than a moment to have room.
@@ -57,27 +38,70 @@ func restAfter(e *estimate, g gauge) float64 {
 	case e.rate == 0:
 		return g.trip / 2
 	case e.window.size > 0:
-		return min(g.calls(windowRestCalls), windowRestShare*e.window.size) / e.rate
+		return 0
 	}
-	return max(g.calls(restCalls)/e.rate, restTrips*g.trip)
+	return g.calls(restCalls) / e.rate
 }
+
+// extend takes in a further refusal.
+func (s *stop) extend(here mark, level int32, pause float64, bare503 bool) {
+	s.last, s.level, s.outage = here, min(s.level, level), s.outage && bare503
+	s.pause, s.lag, s.scout = s.pause+pause, 0, Ticket{}
+}
+
+// gapAfter lets each call's refusal return before the next goes, unless the
+// server should have room again already.
+func (s *stop) gapAfter(cost, rate float64, g gauge) float64 {
+	if rate > 0 && !s.stuck() {
+		return cost / rate
+	}
+	return max(gapAt(cost, rate), scoutTrips*g.trip)
+}
+
+// scoutGotThrough is told of each call that leaves. Where successes are slow,
+// the scout has been accepted once its refusal is overdue.
+func (s *stop) scoutGotThrough(t Ticket, g gauge) bool {
+	if s.scout.serial == 0 {
+		s.scout = t
+	}
+	silence := silentTrips * g.trip
+	return g.latency > silence && t.at > s.scout.at+silence
+}
+
+const (
+	// lagGrowth is the wait after a further refusal, as a share of the stop so far.
+	lagGrowth = 0.4
+	// It may leap to lagShare of the time that the bucket takes to drain, in
+	// which nothing is lost, but not to over lagLeap times the stop so far.
+	lagShare = 0.4
+	lagLeap  = 10.0
+	// While the rate is a guess the share is blindShare, and with none the leap is at most blindLag.
+	blindShare = 0.2
+	blindLag   = 1.0
+	// At a window it may leap to windowLagShare of the doubt about where that ends.
+	windowLagShare = 0.3
+	// maxLag is the longest wait of all.
+	maxLag = 30.0
+	// outageLag is the longest while all refusals are bare 503s. The breaker spaces those.
+	outageLag = 0.3
+)
 
 // nextLag is how long to wait after a further refusal. It grows with the stop,
 // so that a long one costs few refusals, and starts as long as it harmlessly can.
 func (s *stop) nextLag(now float64, e *estimate, t *trace, g gauge) float64 {
-	age, accepted := now-s.began, (s.first.n-e.start.n)/g.unit
-	lag := lagGrowth * age
+	age, accepted := max(now-s.began, minTrip), (s.first.n-e.start.n)/g.unit
+	lag, leap := lagGrowth*age, lagLeap*age
 	switch {
 	case e.window.size > 0:
 		length := e.window.size / e.rate
 		unsure := min(e.window.lastLag+length*max(1-e.rate/s.pace, 0), length)
 		lag = onTheSecond(now, max(lag, windowLagShare*unsure), t.back(s.last, e.window.size).at, g)
 	case e.cycles > 1:
-		lag = max(lag, min(lagShare*e.bucket.size/e.rate, lagLeap*age))
+		lag = max(lag, min(lagShare*e.bucket.size/e.rate, leap))
 	case e.cycles == 1:
-		lag = onTheSecond(now, max(lag, min(blindShare*e.bucket.size/e.rate, lagLeap*age)), e.start.at, g)
+		lag = onTheSecond(now, max(lag, min(blindShare*e.bucket.size/e.rate, leap)), e.start.at, g)
 	case accepted > 0:
-		lag = onTheSecond(now, max(lag, min(blindShare*accepted*age, lagLeap*age, blindLag)), e.start.at, g)
+		lag = onTheSecond(now, max(lag, min(blindShare*accepted*age, leap, blindLag)), e.start.at, g)
 	default:
 		lag = min(lag, blindLag)
 	}

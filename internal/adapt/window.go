@@ -6,9 +6,8 @@ const (
 	// A run of calls is a lump if the server then had no room for lumpShare of the time.
 	lumpShare = 0.2
 	// A bucket has room again within one gap. A server that had none for
-	// blockedCalls gaps, plus blockedShare of its size, counts in a window.
+	// blockedCalls gaps counts in a window.
 	blockedCalls = 3.0
-	blockedShare = 0.05
 	// lumpCycles is for how many cycles a lump can be compared with the rate.
 	lumpCycles = 3.5
 	// burstlessCalls is the size under which a bucket saves nothing up.
@@ -18,19 +17,16 @@ const (
 	slotShare = 0.6
 	slotRises = 1.5
 	// edgeCalls is the fewest calls that the edge is measured over.
-	edgeCalls      = 4.0
-	noisyEdgeCalls = 1000.0
-	marginNoise    = 0.7
-	stuckCalls     = 1.5
+	edgeCalls = 3.0
 	// The rate keeps a margin below the edge: marginShare of it, marginCalls in
-	// each window, and marginTrips of a round trip.
-	marginShare = 0.003
-	marginCalls = 0.015
-	marginTrips = 0.02
+	// each window, and marginNoise times the noise, which blurs a small window's edge.
+	marginNoise = 0.6
+	marginShare = 0.0025
+	marginCalls = 0.011
 	// strikeGrowth multiplies the margin for each surprise in a row. After
 	// maxStrikes of them, it is no window.
-	strikeGrowth = 2.0
-	maxStrikes   = 3.5
+	strikeGrowth = 1.6
+	maxStrikes   = 4.5
 	// recoveryWeight is how far a long stop's end is believed over its last refusal.
 	recoveryWeight = 0.2
 )
@@ -73,7 +69,7 @@ func (w *window) classify(refusal mark, e *estimate, g gauge) {
 	rate := min(e.rate, e.start.rateTo(mark{refusal.at, refusal.n - g.calls(2)}))
 	switch burstless := e.bucket.size < g.calls(burstlessCalls); {
 	case w.size >= g.calls(burstlessCalls):
-	case w.lumpAge < lumpCycles && w.lump.blocked*rate > g.calls(blockedCalls)+blockedShare*w.lump.size:
+	case w.lumpAge < lumpCycles && w.lump.blocked*rate > g.calls(blockedCalls):
 		w.size, w.strikes = w.lump.size, 0
 	case burstless:
 		w.size = g.unit
@@ -94,13 +90,13 @@ func (w *window) afterRise(c *cycle, e *estimate, t *trace, g gauge) float64 {
 
 // measure returns the rate in the light of a cycle.
 func (w *window) measure(c *cycle, old float64, l lump, t *trace, g gauge) float64 {
-	if l.found && w.size >= g.calls(burstlessCalls) {
+	if l.found {
 		w.size = l.size
 	}
-	span := max(w.size, g.calls(edgeCalls+noisyEdgeCalls*c.noise))
+	span := max(w.size, g.calls(edgeCalls))
 	carried := t.densest(c.start.at, c.end, span).rateTo(c.end)
 	var edge float64
-	if c.blocked*old > g.calls(stuckCalls) {
+	if c.blocked > 0 {
 		edge = t.back(c.last, w.size).rateTo(c.last)
 		edge -= recoveryWeight * max(edge-carried, 0)
 	} else {
@@ -110,11 +106,8 @@ func (w *window) measure(c *cycle, old float64, l lump, t *trace, g gauge) float
 	if w.strikes++; !c.early {
 		w.strikes = 0
 	}
-	margin := marginShare + (g.calls(marginCalls)+marginTrips*min(g.trip*old, w.size))/w.size
-	margin *= math.Pow(strikeGrowth, min(w.strikes, maxStrikes))
-	if w.size < g.calls(testableCalls) {
-		margin += marginNoise * c.noise
-	}
+	margin := (marginShare + g.calls(marginCalls)/w.size) * math.Pow(strikeGrowth, min(w.strikes, maxStrikes))
+	margin += marginNoise * min(c.noise, g.unit/w.size)
 	if w.strikes > maxStrikes && c.lag == 0 {
 		w.size = 0
 	}

@@ -30,8 +30,8 @@ type bucket struct {
 
 	// The first cycle filled it from empty, which gives its size at any rate.
 	opening trace
-	opened  mark
-	refused float64
+	opened  mark    // its end
+	refused float64 // the time of its first refusal
 }
 
 func (b *bucket) open(c *cycle, t *trace, size float64) {
@@ -82,7 +82,7 @@ func (b *bucket) measureEmptied(c *cycle, e *estimate, starved bool, t *trace, g
 	if c.pause == 0 {
 		mean = max(mean, c.wasFull.rateTo(c.last))
 	}
-	for range solveRounds {
+	for range solveRounds { // the second cycle settles the size too
 		// At a refusal the level is within one call of the size.
 		rate = max(mean, t.leastRate(c.start.at, c.last, b.size-g.calls(0.5)))
 		if e.cycles > 2 {
@@ -91,7 +91,7 @@ func (b *bucket) measureEmptied(c *cycle, e *estimate, starved bool, t *trace, g
 		b.resize(rate, g)
 	}
 	if c.pause > 0 && c.pace > (1+pushedShare)*e.rate && e.cycles > 2 {
-		rate = max(rate, e.rate)
+		rate = max(rate, e.rate) // only the probe was refused
 	}
 	if busy := c.length() - c.idle; starved && busy > 0 {
 		rate = max(rate, starvedShare*min(e.rate, c.accepted()/busy))

@@ -30,12 +30,12 @@ type capper struct {
 	cut   int32 // the last step down
 
 	successes, hold float64
-	losses          float64 // successes that the last Retry-After cost
+	dearHold        float64 // takes the place of hold if a trial costs a Retry-After
 
 	// Evidence from the pace's last cycles.
-	level       int32
-	carried     mark
-	tries, wait int
+	level       int32 // of the last stop
+	carried     mark  // their time and cost
+	tries, wait int   // caps adopted so far, and cycles until the next may be
 }
 
 func (k *capper) window() int32 { return k.limit + k.extra }
@@ -47,7 +47,11 @@ func (k *capper) consider(c *cycle, g gauge) (adopted bool) {
 	k.level = c.level
 	k.carried = mark{keepShare*k.carried.at + c.length(), keepShare*k.carried.n + c.accepted()}
 	load := g.latency * k.carried.n / k.carried.at / g.unit
-	if k.wait--; k.wait >= 0 || k.carried.at < capEvidence*g.latency || float64(lowest-1) <= capGain*load || g.trip >= capLatencies*g.latency+capSpreads*g.spread {
+	k.wait--
+	due := k.wait < 0 && k.carried.at >= capEvidence*g.latency
+	carriesMore := float64(lowest-1) > capGain*load
+	suits := g.trip < capLatencies*g.latency+capSpreads*g.spread
+	if !due || !carriesMore || !suits {
 		return false
 	}
 	tries := min(k.tries+1, maxCapTries)
@@ -61,7 +65,7 @@ func (k *capper) accepted(t Ticket) {
 	}
 	k.successes++
 	switch {
-	case k.extra == 0 && k.successes >= max(k.hold, k.losses):
+	case k.extra == 0 && k.successes >= max(k.hold, k.dearHold):
 		k.extra, k.successes = max(k.next, 1), 0
 	case k.extra > 0 && k.successes >= max(trialCalls, trialRounds*float64(k.limit)):
 		k.limit, k.extra, k.successes = k.window(), 2*k.extra, 0
@@ -83,7 +87,8 @@ func (k *capper) refused(pause float64, g gauge) {
 		k.cut = max(2*k.cut, 1)
 		k.limit -= k.cut
 	}
-	k.losses = k.hold / minCapHold * minLosses * pause * float64(k.limit) / max(g.latency, minTrip)
+	lost := pause * float64(k.limit) / max(g.latency, minTrip)
+	k.dearHold = minLosses * lost * k.hold / minCapHold
 	if k.next, k.extra, k.successes = k.extra/2, 0, 0; k.limit <= k.floor {
 		k.limit = 0
 	}

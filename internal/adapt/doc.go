@@ -22,6 +22,7 @@
 //	estimate.go  turns a cycle into a rate, by bucket.go or window.go
 //	plan.go      shapes the next cycle's curve
 //	cap.go       replaces the pace where the limit is on calls in flight
+//	gauge.go     holds the host's round trip and typical cost
 //	learner.go   joins them
 //
 // Inside the package times are seconds, amounts are cost and rates are cost per

@@ -64,7 +64,7 @@ func (e *estimate) learn(c *cycle, t *trace, g gauge) bool {
 	}
 	lump := e.window.findLump(c, t, g)
 	if lump.found {
-		e.wasFull = c.end
+		e.wasFull = c.end // the wait after a lump is no part of the next cycle
 	}
 	if e.cycles++; e.cycles == 1 {
 		e.guess(c, t, g)
@@ -125,7 +125,7 @@ const (
 // a cycle that noise cuts short measures no more than our own pace.
 func (e *estimate) weigh(c *cycle, old float64, g gauge) {
 	n := c.accepted()
-	same := math.Abs(e.rate-old) < sameShare*old+2*g.unit/c.length()
+	same := math.Abs(e.rate-old) < sameShare*old+g.calls(2)/c.length() // a call at each end
 	switch {
 	case !same || e.cycles == 2:
 		e.trust = min(n, g.calls(freshCalls)+e.rate*g.trip) / e.rate
@@ -133,7 +133,9 @@ func (e *estimate) weigh(c *cycle, old float64, g gauge) {
 		e.trust += c.length()
 	}
 	e.peak *= math.Exp(-c.length() / peakLife)
-	if enough := g.calls(peakCalls); same && e.trust > peakTime && n > max(enough, e.window.size) || c.pause > 0 && n > enough+2*e.memory() {
+	borneOut := same && e.trust > peakTime && n > max(g.calls(peakCalls), e.window.size)
+	// With pauses there are few cycles, so one that is well past any burst will do.
+	if borneOut || c.pause > 0 && n > g.calls(peakCalls)+2*e.memory() {
 		e.peak = max(e.peak, e.rate)
 	}
 }

@@ -3,8 +3,10 @@ package adapt
 import "math"
 
 const (
-	// minTrip is a floor for the round trip, which a mock can make zero.
+	// A round trip is taken to lie between these. A mock can answer in no time,
+	// and a refusal that took longer was not the network's doing.
 	minTrip = 1e-4
+	maxTrip = 1.0
 	// gaugeMemory is about how many calls the gauge's means cover.
 	gaugeMemory = 16
 )

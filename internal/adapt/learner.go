@@ -90,14 +90,15 @@ func (l *learner) accepted(now float64, t Ticket, latency float64) {
 // unknown takes back what was presumed of a call.
 func (l *learner) unknown(t Ticket) {
 	l.pacer.rewind(float64(t.gained))
-	if t.serial == l.stop.scout.serial {
-		l.stop.scout = Ticket{}
+	if l.stopped && t.serial == l.stop.scout.serial {
+		// It may never have left, so the next need not wait for its answer.
+		l.stop.scout, l.pacer.next = Ticket{}, min(l.pacer.next, t.at)
 	}
 }
 
 func (l *learner) refused(now float64, t Ticket, o Outcome, lastOK uint64) {
 	here, pause, bare503 := l.trace.refuse(t), o.Pause.Seconds(), o.Kind == Unavailable
-	l.gauge.trip = max(now-t.at, minTrip)
+	l.gauge.trip = min(max(now-t.at, minTrip), maxTrip)
 	broken := bare503 && l.broken.repeats(o.Route) && o.Route != lastOK
 	switch {
 	case t.serial < l.fresh:

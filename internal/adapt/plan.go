@@ -121,8 +121,10 @@ const (
 	// Such a probe's time constant is dearTau pauses, and its push at most dearPush of the rate.
 	dearTau  = 0.6
 	dearPush = 0.1
-	// latePush, a share of the rate, uses up a window that a pause in whole seconds entered late.
-	latePush = 0.2
+	// A cycle of under oneWindow times the burst was a fixed window. The next is
+	// entered late, pauses being whole seconds, and latePush of the rate makes that up.
+	oneWindow = 1.5
+	latePush  = 0.2
 )
 
 // pausedCurve makes probes rare if the Retry-After that ends one wastes the
@@ -130,11 +132,12 @@ const (
 func pausedCurve(c *cycle, e *estimate, settledFor float64, g gauge) curve {
 	ahead := c.accepted()/e.rate - (c.first.at - c.start.at)
 	loss, drain := c.pause-max(ahead, 0), e.bucket.size/e.top()
-	if loss <= c.pause/2 || c.pause <= drain/2 {
+	cheap := loss <= c.pause/2 || c.pause <= drain/2
+	if cheap && c.accepted() < oneWindow*e.bucket.size {
 		return curve{push: latePush * e.rate, tau: drain}
 	}
 	usual, calls := bucketCurve(c, e, g), c.accepted()/g.unit
-	if calls < dearCalls {
+	if cheap || calls < dearCalls {
 		return usual
 	}
 	hold := min(max(settledShare*settledFor, minLosses*loss), min(calls, maxLosses)*loss)

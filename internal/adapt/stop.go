@@ -59,13 +59,16 @@ func (s *stop) gapAfter(cost, rate float64, g gauge) float64 {
 }
 
 // scoutGotThrough is told of each call that leaves. Where successes are slow,
-// the scout has been accepted once its refusal is overdue.
+// or none is reported, the scout has been accepted once its refusal is overdue.
 func (s *stop) scoutGotThrough(t Ticket, g gauge) bool {
 	if s.scout.serial == 0 {
 		s.scout = t
 	}
-	silence := silentTrips * g.trip
-	return g.latency > silence && t.at > s.scout.at+silence
+	silent, overdue := t.at-s.scout.at, silentTrips*g.trip
+	if untracked := s.scout.level == 0; untracked {
+		return silent > silentTrips*maxTrip
+	}
+	return g.latency > overdue && silent > overdue
 }
 
 const (

@@ -9,13 +9,13 @@ const (
 	// blockedCalls gaps counts in a window.
 	blockedCalls = 3.0
 	// lumpCycles is for how many cycles a lump can be compared with the rate.
-	lumpCycles = 3.5
+	lumpCycles = 4
 	// burstlessCalls is the size under which a bucket saves nothing up.
 	burstlessCalls = 1.5
 	// A server that takes slotShare of its memory to answer may have slots, and
 	// is taken to after slotRises cycles in a row with more room than expected.
 	slotShare = 0.6
-	slotRises = 1.5
+	slotRises = 2
 	// edgeCalls is the fewest calls that the edge is measured over.
 	edgeCalls = 3.0
 	// The rate keeps a margin below the edge: marginShare of it, marginCalls in
@@ -26,7 +26,7 @@ const (
 	// strikeGrowth multiplies the margin for each surprise in a row. After
 	// maxStrikes of them, it is no window.
 	strikeGrowth = 1.6
-	maxStrikes   = 4.5
+	maxStrikes   = 5
 	// recoveryWeight is how far a long stop's end is believed over its last refusal.
 	recoveryWeight = 0.2
 )
@@ -38,11 +38,11 @@ const (
 // too dense, and only just: that is the edge.
 type window struct {
 	size    float64 // 0 if the server seems to be a bucket
-	lastLag float64
+	lastLag float64 // by which the last cycle may have been late
 	strikes float64 // cycles in a row that ended in a surprise
 
 	lump      lump    // the latest
-	lumpAge   float64 // in cycles
+	lumpAge   int     // in cycles
 	lumpSince float64 // the recovery after it
 }
 
@@ -53,6 +53,7 @@ type lump struct {
 	size, blocked float64
 }
 
+// findLump looks at the run of calls that a cycle's stop ended.
 func (w *window) findLump(c *cycle, t *trace, g gauge) lump {
 	w.lastLag = c.lag
 	w.lumpAge++
@@ -68,7 +69,7 @@ func (w *window) findLump(c *cycle, t *trace, g gauge) lump {
 func (w *window) classify(refusal mark, e *estimate, g gauge) {
 	rate := min(e.rate, e.start.rateTo(mark{refusal.at, refusal.n - g.calls(2)}))
 	switch burstless := e.bucket.size < g.calls(burstlessCalls); {
-	case w.size >= g.calls(burstlessCalls):
+	case w.size >= g.calls(burstlessCalls): // only strikes undo it
 	case w.lumpAge < lumpCycles && w.lump.blocked*rate > g.calls(blockedCalls):
 		w.size, w.strikes = w.lump.size, 0
 	case burstless:
@@ -81,7 +82,8 @@ func (w *window) classify(refusal mark, e *estimate, g gauge) {
 // afterRise catches a window that has shown no lump. Measured as a bucket, it
 // has more room than expected in cycle after cycle. It returns the rate to use.
 func (w *window) afterRise(c *cycle, e *estimate, t *trace, g gauge) float64 {
-	if float64(e.bucket.rises) < slotRises || e.cycles < 3 || (g.latency-g.trip)*e.rate < slotShare*e.bucket.size {
+	inService := (g.latency - g.trip) * e.rate
+	if e.bucket.rises < slotRises || inService < slotShare*e.bucket.size {
 		return e.rate
 	}
 	e.bucket.rises, w.size, w.strikes = 0, max(e.bucket.size, g.calls(edgeCalls)), 0
@@ -108,8 +110,10 @@ func (w *window) measure(c *cycle, old float64, l lump, t *trace, g gauge) float
 	}
 	margin := (marginShare + g.calls(marginCalls)/w.size) * math.Pow(strikeGrowth, min(w.strikes, maxStrikes))
 	margin += marginNoise * min(c.noise, g.unit/w.size)
-	if w.strikes > maxStrikes && c.lag == 0 {
+	if w.strikes >= maxStrikes && c.lag == 0 {
 		w.size = 0
 	}
-	return max(edge*max(1-margin, 0.5), min(carried, edge*(1-marginShare)), c.start.rateTo(c.end)/2)
+	// No margin need go below what the window has just carried.
+	floor := max(min(carried, edge*(1-marginShare)), c.start.rateTo(c.end)/2)
+	return max(edge*max(1-margin, 0.5), floor)
 }

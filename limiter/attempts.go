@@ -90,9 +90,10 @@ func (a *attempts) begin(pass *pace.Pass) error {
 // end tells the breaker and the host how an attempt went. The breaker hears
 // first, so that the calls which the freed slot releases find it up to date.
 func (a *attempts) end(pass *pace.Pass, v *verdict) {
-	a.report(v.health)
+	turn := a.report(v.health)
 	change := pass.Done(&v.Result)
 	a.result, v.paced = v.result(), change.Paced
+	a.logTurn(turn) // only now, since a logger may panic or be slow
 	if change.Paused > 0 {
 		a.settings.Logger.Warn("host paused", a.where(change.Scope, "for", change.Paused)...)
 	}
@@ -114,7 +115,7 @@ func (a *attempts) next(v *verdict) (delay time.Duration, again bool, err error)
 	if !v.refused() && !v.Failed {
 		return 0, false, nil
 	}
-	a.lastErr = v.err
+	a.lastErr = attempt.Unmarked(v.err)
 	left, byDeadline := a.patience.Within(a.ctx)
 	spare := v.paced && v.result() == ResultRefusal && a.spared < sparedRefusals
 	if spare {

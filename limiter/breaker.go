@@ -49,12 +49,16 @@ func (a *attempts) enterBreaker() error {
 	return nil
 }
 
-func (a *attempts) report(health circuit.Outcome) {
+func (a *attempts) report(health circuit.Outcome) circuit.Change {
 	b := a.breaker()
 	if b == nil && health != circuit.Success && health != circuit.Abandoned && !a.settings.Breaker.Off {
 		b = a.host.AddBreaker(a.guard.prepare(), circuit.Config(a.settings.Breaker))
 	}
-	switch b.Report(&a.guard.ticket, health) {
+	return b.Report(&a.guard.ticket, health)
+}
+
+func (a *attempts) logTurn(turn circuit.Change) {
+	switch turn {
 	case circuit.Opened:
 		a.settings.Logger.Warn("breaker opened", "host", a.host.Key(), "address", addressOf(a.guard.endpoint))
 	case circuit.Closed:

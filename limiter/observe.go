@@ -1,6 +1,10 @@
 package limiter
 
-import "time"
+import (
+	"context"
+	"errors"
+	"time"
+)
 
 // An Event is one step of one call: a Wait, an Allow, a Do or a request.
 type Event struct {
@@ -75,7 +79,9 @@ func (c *call) tellStart() time.Duration {
 func (c *call) tellEnd(start time.Duration) {
 	result := c.result
 	if result == "" || result == ResultError || result == ResultRefusal {
-		if c.ctx.Err() != nil {
+		if err := c.ctx.Err(); errors.Is(err, context.DeadlineExceeded) {
+			result = ResultDeadline
+		} else if err != nil {
 			result = ResultCanceled
 		} else if result == "" {
 			result = ResultError

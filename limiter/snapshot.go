@@ -89,11 +89,11 @@ type Totals struct {
 // proportion to their number, and holds up none of them for long.
 func (l *Limiter) Snapshot() []HostStatus {
 	s := l.settings.Load()
-	var hosts []HostStatus
-	for st := range l.hosts.Statuses() {
+	n, statuses := l.hosts.Statuses()
+	hosts := make([]HostStatus, 0, n)
+	for st := range statuses {
 		hosts = append(hosts, l.hostStatus(s, st))
 	}
-	slices.SortFunc(hosts, func(a, b HostStatus) int { return cmp.Compare(a.Host, b.Host) })
 	return hosts
 }
 

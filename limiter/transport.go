@@ -54,14 +54,29 @@ type exchange struct {
 	req    *http.Request
 	body   requestBody
 	replay bool // the user says that it is safe to send twice
+
+	unclaimed *http.Response // ours to close if a logger or an observer panics
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	s := t.limiter.settings.Load()
 	x := exchange{base: t.base, req: req}
 	x.body.init(req, s.MaxRecordedBody)
-	defer x.body.release()
-	if err := x.prepare(t.limiter, s); err != nil {
+	defer x.release()
+	resp, err := x.roundTrip(t.limiter, s)
+	x.unclaimed = nil
+	return resp, err
+}
+
+func (x *exchange) release() {
+	x.body.release()
+	if x.unclaimed != nil && x.unclaimed.Body != nil {
+		_ = x.unclaimed.Body.Close()
+	}
+}
+
+func (x *exchange) roundTrip(l *Limiter, s *settings) (*http.Response, error) {
+	if err := x.prepare(l, s); err != nil {
 		return nil, err
 	}
 	defer x.guard.handBack()
@@ -85,6 +100,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if err == nil && (!again || !x.body.rewind()) {
 			return resp, v.err
 		}
+		x.unclaimed = nil
 		discard(resp)
 		if err == nil {
 			err = x.backOff(delay)
@@ -150,11 +166,12 @@ func (x *exchange) send(v *verdict) (resp *http.Response, err error) {
 		return nil, err
 	}
 	defer func() {
+		x.unclaimed = resp
 		v.KeepSlot = x.settings.HoldSlotUntilClose && hasBody(resp)
-		x.end(&pass, v)
 		if v.KeepSlot {
-			holdSlot(x.ctx, resp, pass)
+			defer func() { holdSlot(x.ctx, resp, pass) }()
 		}
+		x.end(&pass, v)
 	}()
 	req, err := x.body.request()
 	if err != nil {

@@ -61,3 +61,12 @@ func Inspect(err error) (kind Kind, after time.Duration) {
 	}
 	return Failure, 0
 }
+
+// Unmarked hides err's marks from Inspect, for an error that has been acted on
+// and is now only being quoted. It still matches all that it did.
+func Unmarked(err error) error {
+	if kind, _ := Inspect(err); kind == Success || kind == Failure {
+		return err
+	}
+	return &mark{err: err, kind: Failure}
+}

@@ -3,6 +3,8 @@ package pace
 import (
 	"iter"
 	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/hostpace/hostpace/internal/circuit"
@@ -67,12 +69,13 @@ type PartyStatus struct {
 	Waiting, Urgent int
 }
 
-// Statuses drops the idle hosts, and yields the status of the rest.
-func (r *Registry) Statuses() iter.Seq[*Status] {
-	return func(yield func(*Status) bool) {
-		r.sweepAll()
+// Statuses drops the idle hosts, and returns how many are left and their statuses, by key.
+func (r *Registry) Statuses() (int, iter.Seq[*Status]) {
+	r.sweepAll()
+	hosts := slices.SortedFunc(r.hosts.all(), func(a, b *Host) int { return strings.Compare(a.key, b.key) })
+	return len(hosts), func(yield func(*Status) bool) {
 		var st Status
-		for h := range r.hosts.all() {
+		for _, h := range hosts {
 			if h.status(&st); !yield(&st) {
 				return
 			}

@@ -54,6 +54,14 @@ func (r *Room) SetCaps(capOf func(row string) int) {
 	if r.capOf = capOf; r.rows == nil {
 		r.rows = map[string]*row{}
 	}
+	if oldest := r.waiters.Front(); oldest != nil { // the seats that it kept may be gone
+		b := oldest.Value
+		b.waitAt.waiting.Remove(&b.place)
+		for ; b.seated > 0; b.seated-- {
+			b.rows[b.seated-1].taken--
+		}
+		r.seat(b)
+	}
 	for _, row := range r.rows {
 		r.refill(row)
 	}

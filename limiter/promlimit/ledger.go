@@ -56,11 +56,12 @@ func (l *ledger) record(e limiter.Event) {
 func (l *ledger) open(host string) *account {
 	l.naming.Lock()
 	defer l.naming.Unlock()
-	if l.full.Load() {
-		return nil
+	a, _ := l.named.Load(host)
+	if a == nil && !l.full.Load() {
+		a = new(account)
+		l.named.Store(host, a)
+		l.full.Store(l.named.Size() == l.maxHosts)
 	}
-	a, _ := l.named.LoadOrStore(host, new(account))
-	l.full.Store(l.named.Size() == l.maxHosts)
 	return a
 }
 

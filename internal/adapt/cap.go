@@ -46,7 +46,11 @@ func (k *capper) consider(c *cycle, g gauge) (adopted bool) {
 	lowest := min(k.level, c.level)
 	k.level = c.level
 	k.carried = mark{keepShare*k.carried.at + c.length(), keepShare*k.carried.n + c.accepted()}
-	load := g.latency * k.carried.n / k.carried.at / g.unit
+	rate := k.carried.n / k.carried.at
+	if c.pause > 0 {
+		rate = max(rate, c.pace) // a mean with pauses in it is far below what is in flight
+	}
+	load := g.latency * rate / g.unit
 	k.wait--
 	due := k.wait < 0 && k.carried.at >= capEvidence*g.latency
 	carriesMore := float64(lowest-1) > capGain*load

@@ -1,0 +1,177 @@
+package adapt
+
+import (
+	"math"
+	"slices"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+const ms = time.Millisecond
+
+// A host drives a Controller one call at a time against a bucket of 100 a
+// second and a burst of 10, a millisecond away.
+type host struct {
+	Controller
+	now, drainedAt time.Duration
+	rate, level    float64
+}
+
+func newHost() *host { return &host{rate: 100} }
+
+func (h *host) send(tracked bool) Ticket {
+	h.now = max(h.now, h.ReadyAt(h.now, tracked))
+	return h.Sent(h.now, 1, tracked)
+}
+
+func (h *host) answer(o Outcome) {
+	t := h.send(true)
+	h.now += ms
+	h.Done(h.now, t, o)
+}
+
+// run keeps the bucket busy for a time, and returns how many calls it accepted.
+func (h *host) run(d time.Duration) (accepted int) {
+	for end := h.now + d; h.now < end; {
+		t, o := h.send(true), Outcome{Kind: Refused}
+		h.level, h.drainedAt = max(h.level-h.rate*(h.now-h.drainedAt).Seconds(), 0), h.now
+		if h.level <= 10 {
+			h.level++
+			accepted++
+			o.Kind = Accepted
+		}
+		h.now += ms
+		h.Done(h.now, t, o)
+	}
+	return accepted
+}
+
+func TestAHostThatHasNotRefusedIsSmall(t *testing.T) {
+	assert.Less(t, unsafe.Sizeof(Controller{}), uintptr(100))
+	h := newHost()
+	for range startWindow {
+		h.answer(Outcome{Kind: Accepted})
+	}
+	assert.Nil(t, h.trace)
+	for range 1000 {
+		h.answer(Outcome{Kind: Accepted})
+	}
+	assert.Nil(t, h.learner)
+}
+
+func TestCallsAllocateNothing(t *testing.T) {
+	h := newHost()
+	h.run(time.Second)
+	assert.Zero(t, testing.AllocsPerRun(3, func() { h.run(10 * time.Second) }))
+}
+
+func TestABucketsRateIsFoundToHalfAPercent(t *testing.T) {
+	h := newHost()
+	h.run(20 * time.Second)
+	assert.InEpsilon(t, 100, h.Rate(), 0.005)
+	assert.InDelta(t, 11, h.learner.est.bucket.size, 1)
+}
+
+func TestUnknownOutcomesNeverRaiseThePace(t *testing.T) {
+	h := newHost()
+	h.run(20 * time.Second)
+	start := h.now
+	for range 10_000 {
+		h.answer(Outcome{})
+	}
+	assert.InEpsilon(t, 100, 10_000/(h.now-start).Seconds(), 0.1)
+}
+
+func TestAnOutageLeavesTheRateAsItWas(t *testing.T) {
+	h := newHost()
+	h.run(20 * time.Second)
+	for end := h.now + 10*time.Second; h.now < end; {
+		h.answer(Outcome{Kind: Unavailable})
+	}
+	assert.Greater(t, h.run(time.Second), 75)
+	assert.InEpsilon(t, 100, h.Rate(), 0.01)
+}
+
+func TestAStopEndsEvenIfNoOutcomeIsEverReported(t *testing.T) {
+	h := newHost()
+	h.answer(Outcome{Kind: Accepted})
+	for range 5 {
+		h.answer(Outcome{Kind: Refused})
+	}
+	for end := h.now + time.Minute; h.now < end; h.now += ms / 10 {
+		h.send(false)
+	}
+	assert.LessOrEqual(t, h.ReadyAt(h.now, false), h.now)
+}
+
+func TestALongPauseAfterOneCallIsSoonForgotten(t *testing.T) {
+	h := newHost()
+	h.answer(Outcome{Kind: Accepted})
+	h.answer(Outcome{Kind: Refused, Pause: time.Hour})
+	h.now += time.Hour
+	h.rate = math.MaxInt32
+	h.run(10 * time.Second)
+	assert.Greater(t, h.run(time.Second), 900)
+}
+
+func TestALimitMetAfterHoursOfCalmIsFoundQuickly(t *testing.T) {
+	h := newHost()
+	for range 3600 {
+		h.now += 5 * time.Second
+		h.answer(Outcome{Kind: Accepted})
+	}
+	assert.Greater(t, h.run(5*time.Second), 490)
+	assert.InEpsilon(t, 100, h.Rate(), 0.03)
+}
+
+func TestThinningKeepsTheCornersOfATrace(t *testing.T) {
+	var tr trace
+	for i := range 3000 { // 1,000 in each of the seconds that begin at 0, 10 and 20
+		tr.add(float64(i/1000*10)+float64(i%1000)/1000, float64(i))
+	}
+	for n, want := range map[float64]float64{500: 0.5, 999: 0.999, 1000: 10, 2000: 20, 2990: 20.99} {
+		assert.InDelta(t, want, tr.when(n), 0.01, "call %v", n)
+	}
+}
+
+func TestNoRunOfOutcomesBreaksTheController(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var c Controller
+		var now time.Duration
+		var out []Ticket
+		pick := func(ds ...time.Duration) time.Duration { return rapid.SampledFrom(ds).Draw(t, "time") }
+		costs := rapid.SampledFrom([][]int{{1}, {0, 1, 1, 1, 50}, {1, 1e9}}).Draw(t, "costs")
+		for range rapid.IntRange(0, 400).Draw(t, "steps") {
+			now += pick(0, 0, 0, 1, ms, ms, 10*ms, time.Second, time.Hour)
+			if len(out) == 0 || rapid.Bool().Draw(t, "send") {
+				tracked := rapid.IntRange(0, 9).Draw(t, "door") > 0
+				now = max(now, c.ReadyAt(now, tracked))
+				if ticket := c.Sent(now, rapid.SampledFrom(costs).Draw(t, "cost"), tracked); tracked {
+					out = append(out, ticket)
+				}
+			} else {
+				i := rapid.IntRange(0, len(out)-1).Draw(t, "call")
+				o := Outcome{Kind: rapid.SampledFrom([]Kind{Accepted, Accepted, Refused, Unavailable, Unknown}).Draw(t, "kind")}
+				if o.Route = rapid.Uint64Range(0, 20).Draw(t, "route"); o.Kind == Refused {
+					o.Pause = pick(0, 0, 0, time.Second, time.Hour)
+					now += o.Pause
+				}
+				c.Done(now, out[i], o)
+				out = slices.Delete(out, i, i+1)
+			}
+			require.True(t, c.Rate() >= 0 && c.Rate() < math.Inf(1), "rate %v", c.Rate())
+			require.GreaterOrEqual(t, c.Cap(), 0)
+			require.True(t, c.flight.young >= 0 && c.flight.old >= 0 && int(c.flight.count()) <= len(out))
+			if l := c.learner; l != nil {
+				require.True(t, l.pacer.next < math.Inf(1), "next call at %v", l.pacer.next)
+				require.True(t, l.pace() >= 0 && l.pace() < math.Inf(1), "pace %v", l.pace())
+				require.Equal(t, l.est.cycles > 0, l.est.rate > 0)
+			}
+		}
+	})
+}

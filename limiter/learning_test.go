@@ -1,0 +1,304 @@
+package limiter_test
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
+
+	"github.com/hostpace/hostpace/internal/sim"
+	"github.com/hostpace/hostpace/limiter"
+	"github.com/hostpace/hostpace/retry"
+)
+
+// A secretLimit is a server 10 ms away, whose limit the client is not told.
+type secretLimit struct {
+	*rate.Limiter
+	accepted, refused *stopwatch
+}
+
+func newSecretLimit(perSecond rate.Limit, burst int) *secretLimit {
+	return &secretLimit{rate.NewLimiter(perSecond, burst), newStopwatch(), newStopwatch()}
+}
+
+func (s *secretLimit) take(cost int) bool {
+	time.Sleep(5 * ms)
+	defer time.Sleep(5 * ms)
+	if !s.AllowN(time.Now(), cost) {
+		s.refused.lap()
+		return false
+	}
+	s.accepted.lap()
+	return true
+}
+
+func (s *secretLimit) RoundTrip(*http.Request) (*http.Response, error) {
+	if !s.take(1) {
+		return reply(http.StatusTooManyRequests), nil
+	}
+	return reply(http.StatusOK), nil
+}
+
+// lastSeconds returns the rates accepted and refused over the last n seconds.
+func (s *secretLimit) lastSeconds(n time.Duration) (accepted, refused float64) {
+	now := s.accepted.now()
+	from := now - n*time.Second
+	return float64(s.accepted.between(from, now)) / float64(n), float64(s.refused.between(from, now)) / float64(n)
+}
+
+// callFor has workers repeat a call for a time. None may fail.
+func callFor(t *testing.T, d time.Duration, workers int, call func(context.Context) error) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var wg sync.WaitGroup
+	keepBusy(&wg, workers, func() error {
+		err := call(ctx)
+		if ctx.Err() == nil {
+			assert.NoError(t, err)
+		}
+		return errors.Join(err, ctx.Err())
+	})
+	time.Sleep(d)
+	cancel()
+	wg.Wait()
+}
+
+func getThrough(rt http.RoundTripper) func(context.Context) error {
+	return func(ctx context.Context) error {
+		_, err := get(ctx, rt, hostURL)
+		return err
+	}
+}
+
+// The whole table, beside the peers, is run by internal/bench/waste.
+func TestWasteOnAnUnknownLimit(t *testing.T) {
+	for name, atMost := range map[string]float64{
+		"short-job": 3, "slow": 3, "burstless": 13, "retry-after": 7, "sliding": 2.5, "fixed-offset": 2.2,
+		"fixed-retry-after": 1.5, "ietf": 0.5, "in-flight": 8, "in-flight-varying": 2, "dip": 4, "noisy": 4, "rivals": 7,
+		"outage-at-start": 6,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			table := sim.Table()
+			s := table[slices.IndexFunc(table, func(s sim.Scenario) bool { return s.Name == name })]
+			result := sim.Run(t, s, 1, func(base http.RoundTripper) http.RoundTripper {
+				return newLimiter(t, limiter.Config{}).Transport(base)
+			})
+			assert.LessOrEqual(t, result.Waste(), atMost, "%.1f%% used, %.1f refused per 100", result.Goodput(), result.Refusals())
+			assert.Zero(t, result.Failed, "failed calls")
+			assert.Zero(t, result.Early, "requests inside a Retry-After")
+		})
+	}
+}
+
+func TestAHostThatNeverRefusesIsNeverSlowed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, server := newLimiter(t, limiter.Config{}), newSecretLimit(rate.Inf, 0)
+		callFor(t, 1100*ms, 100, getThrough(l.Transport(server)))
+		assert.Equal(t, 100*100, server.accepted.between(100*ms, 1100*ms), "every worker, every round trip")
+		assert.Zero(t, statusOf(t, l, host).LearnedRate)
+	})
+}
+
+func TestAPathThatAlwaysAnswers503DoesNotSlowItsHost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, server := newLimiter(t, limiter.Config{}), newSecretLimit(rate.Inf, 0)
+		rt := l.Transport(handler(func(req *http.Request) (*http.Response, error) {
+			if req.URL.Path == "/broken" {
+				time.Sleep(10 * ms)
+				return reply(http.StatusServiceUnavailable), nil
+			}
+			return server.RoundTrip(req)
+		}))
+		var broken sync.WaitGroup
+		broken.Go(func() {
+			callFor(t, 10*time.Second, 4, func(ctx context.Context) error {
+				_, err := get(ctx, rt, hostURL+"/broken")
+				return err
+			})
+		})
+		callFor(t, 10*time.Second, 4, getThrough(rt))
+		broken.Wait()
+		assert.GreaterOrEqual(t, len(server.accepted.times()), 4*1000)
+		assert.Zero(t, statusOf(t, l, host).LearnedRate)
+	})
+}
+
+func TestLongPollsBlockNothing(t *testing.T) {
+	for name, taught := range map[string]bool{"on a new host": false, "on one with a learned rate": true} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				l := newLimiter(t, limiter.Config{})
+				if taught {
+					callFor(t, 5*time.Second, 8, getThrough(l.Transport(newSecretLimit(100, 10))))
+				}
+				arrived := newStopwatch()
+				callFor(t, 3*time.Second, 200, getThrough(l.Transport(handler(func(req *http.Request) (*http.Response, error) {
+					arrived.lap()
+					<-req.Context().Done()
+					return nil, req.Context().Err()
+				}))))
+				assert.Len(t, arrived.times(), 200)
+			})
+		})
+	}
+}
+
+func TestSnapshotShowsALearnedRateThatFollowsTheServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, server := newLimiter(t, limiter.Config{}), newSecretLimit(100, 10)
+		for _, limit := range []float64{100, 20, 100, 300} {
+			server.SetLimit(rate.Limit(limit))
+			callFor(t, 10*time.Second, 8, getThrough(l.Transport(server)))
+			accepted, _ := server.lastSeconds(5)
+			assert.InEpsilon(t, limit, accepted, 0.03)
+			assert.InEpsilon(t, limit, statusOf(t, l, host).LearnedRate, 0.1)
+		}
+	})
+}
+
+func TestSnapshotShowsALearnedCap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slots := sim.Slots{N: 6, Service: []time.Duration{200 * ms}, Spread: 0.8}
+		l, server := newLimiter(t, limiter.Config{}), sim.NewServer(sim.Scenario{Limit: slots}, 1)
+		callFor(t, 20*time.Second, 32, getThrough(l.Transport(server.Transport())))
+		assert.Equal(t, 6, statusOf(t, l, host).LearnedInFlight)
+	})
+}
+
+func TestFullSpeedReturnsWhenALimitIsLifted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, server := newLimiter(t, limiter.Config{}), newSecretLimit(50, 10)
+		callFor(t, 10*time.Second, 8, getThrough(l.Transport(server)))
+		server.SetLimit(rate.Inf)
+		callFor(t, 15*time.Second, 8, getThrough(l.Transport(server)))
+		accepted, _ := server.lastSeconds(3)
+		assert.InEpsilon(t, 800, accepted, 0.01)
+		assert.Greater(t, statusOf(t, l, host).LearnedRate, 700.0)
+	})
+}
+
+func TestALearnedRateOnlyLowersAConfiguredCeiling(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, server := limitedTo(t, perSecond(100)), newSecretLimit(40, 10)
+		callFor(t, 20*time.Second, 8, getThrough(l.Transport(server)))
+		accepted, refused := server.lastSeconds(10)
+		assert.InEpsilon(t, 40, accepted, 0.02)
+		assert.Less(t, refused, 1.0)
+
+		server.SetLimit(rate.Inf)
+		callFor(t, time.Minute, 8, getThrough(l.Transport(server)))
+		accepted, _ = server.lastSeconds(10)
+		assert.InEpsilon(t, 100, accepted, 0.02)
+		assert.LessOrEqual(t, server.accepted.busiest(time.Second), 100)
+		assert.LessOrEqual(t, statusOf(t, l, host).LearnedRate, 100.0)
+	})
+}
+
+func TestALearnedRateDoesNotGrowWhileItIsUnused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, server := newLimiter(t, limiter.Config{}), newSecretLimit(100, 10)
+		call := getThrough(l.Transport(server))
+		callFor(t, 10*time.Second, 32, call)
+		callFor(t, 5*time.Minute, 4, func(ctx context.Context) error { // in bunches, which the pace does hold back
+			time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
+			return call(ctx)
+		})
+		assert.InEpsilon(t, 100, statusOf(t, l, host).LearnedRate, 0.02)
+
+		callFor(t, time.Second, 32, call)
+		accepted, refused := server.lastSeconds(1)
+		assert.InDelta(t, 100, accepted, 5)
+		assert.Zero(t, refused)
+	})
+}
+
+func TestNoLearningLeavesThePaceAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, server := newLimiter(t, limiter.Config{NoLearning: true}), newSecretLimit(100, 10)
+		callFor(t, 10*time.Second, 32, getThrough(l.Transport(server)))
+		assert.Greater(t, len(server.refused.times()), 100, "learning would draw about 30")
+		assert.Zero(t, statusOf(t, l, host).LearnedRate)
+	})
+}
+
+func TestDoLearnsFromThrottledAndWaitObeysIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, server := newLimiter(t, limiter.Config{}), newSecretLimit(100, 10)
+		callFor(t, 20*time.Second, 32, func(ctx context.Context) error {
+			return l.Do(ctx, host, func(context.Context) error {
+				if !server.take(1) {
+					return retry.Throttled(errors.New("slow down"), 0)
+				}
+				return nil
+			})
+		})
+		accepted, refused := server.lastSeconds(10)
+		assert.InEpsilon(t, 100, accepted, 0.01)
+		assert.Less(t, refused, 1.0)
+
+		waited := newStopwatch()
+		for range 21 {
+			require.NoError(t, l.Wait(t.Context(), host))
+		}
+		assert.InEpsilon(t, 200*ms, waited.now(), 0.2)
+	})
+}
+
+func TestNineRefusalsFromOneOvershootMakeOneSlowdown(t *testing.T) {
+	rateAfter := func(refusals int64) (learned float64) {
+		synctest.Test(t, func(t *testing.T) {
+			l, server := newLimiter(t, limiter.Config{}), newSecretLimit(100, 10)
+			var toRefuse atomic.Int64
+			rt := l.Transport(handler(func(req *http.Request) (*http.Response, error) {
+				refuse := toRefuse.Add(-1) >= 0
+				defer time.Sleep(100 * ms) // so that all nine are out before the first is back
+				if refuse {
+					return reply(http.StatusTooManyRequests), nil
+				}
+				return server.RoundTrip(req)
+			}))
+			time.AfterFunc(20*time.Second, func() { toRefuse.Store(refusals) })
+			callFor(t, 21*time.Second, 32, getThrough(rt))
+			learned = statusOf(t, l, host).LearnedRate
+		})
+		return learned
+	}
+	assert.InEpsilon(t, rateAfter(0), rateAfter(9), 0.1)
+}
+
+func TestALearnedRateIsInCostPerSecond(t *testing.T) {
+	for name, costs := range map[string][]int{"all 50": {50}, "mixed": {1, 20, 5, 100, 20, 1}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				costOf := func(req *http.Request) int { return costs[len(req.URL.Path)-1] }
+				l := newLimiter(t, limiter.Config{Classify: func(req *http.Request) limiter.Class { return limiter.Class{Cost: costOf(req)} }})
+				server := newSecretLimit(2000, 500)
+				var calls, spent atomic.Int64
+				rt := l.Transport(handler(func(req *http.Request) (*http.Response, error) {
+					if !server.take(costOf(req)) {
+						return reply(http.StatusTooManyRequests), nil
+					}
+					spent.Add(int64(costOf(req)))
+					return reply(http.StatusOK), nil
+				}))
+				callFor(t, time.Minute, 32, func(ctx context.Context) error {
+					_, err := get(ctx, rt, hostURL+"/xxxxxxx"[:1+int(calls.Add(1))%len(costs)])
+					return err
+				})
+				accepted, refused := server.lastSeconds(60)
+				assert.InEpsilon(t, 2000*60, spent.Load(), 0.03)
+				assert.Less(t, refused/accepted, 0.03)
+				assert.InEpsilon(t, 2000, statusOf(t, l, host).LearnedRate, 0.05)
+			})
+		})
+	}
+}

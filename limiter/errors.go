@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -57,6 +58,9 @@ func (e *WaitError) Unwrap() error {
 	}
 	return errors.Join(e.cause, e.last)
 }
+
+// Timeout reports whether the call's deadline was the cause, as [net.Error] asks.
+func (e *WaitError) Timeout() bool { return errors.Is(e.cause, context.DeadlineExceeded) }
 
 // RetryAfter returns the time left until RetryAt. It is always positive,
 // since a reconciler reads zero as "never requeue".

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"os"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -215,6 +216,7 @@ func TestClientTimeoutKeepsTheTypedError(t *testing.T) {
 		clock := newStopwatch()
 		_, err := (&http.Client{Timeout: time.Second, Transport: l.Transport(handler(nil))}).Get(hostURL)
 		assert.ErrorContains(t, asWaitError(t, err, context.DeadlineExceeded), "in flight")
+		assert.True(t, os.IsTimeout(err))
 		assert.Less(t, clock.now(), time.Second)
 		time.Sleep(time.Minute)
 	})

@@ -12,6 +12,9 @@ import (
 // seed keeps a digest from being matched to a credential. It allocates nothing.
 func QuotaKey(seed maphash.Seed, req *http.Request) quota.Key {
 	route, apart := routeOf(req.URL.Path)
+	if strings.HasPrefix(req.URL.Path, "/v2/") && strings.Contains(req.URL.Path, "/manifests/") {
+		route, apart = req.Method, true // a container registry meters GETs of these, and not blobs or pushes
+	}
 	return quota.Key{Account: accountOf(seed, req), Route: maphash.String(seed, route), Apart: apart}
 }
 

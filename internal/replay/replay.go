@@ -145,6 +145,9 @@ func (rd *reader) passThrough(p []byte) (n int, err error) {
 	rd.mu.Unlock()
 	defer func() {
 		rd.mu.Lock()
+		if rd.current != rd { // closing the source may have cut the Read short, even with EOF
+			n, err = 0, errSuperseded
+		}
 		rd.err = err
 	}()
 	return rd.source.Read(p)

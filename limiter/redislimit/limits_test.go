@@ -282,7 +282,9 @@ func TestAProcessThatOnlyCallsAllowGetsItsShare(t *testing.T) {
 func TestProcessesThatDisagreeObeyTheStricter(t *testing.T) {
 	simulate(t, func(w *world) {
 		strict := w.process(limiter.Config{Hosts: map[string]hostbucket.Limit{host: perSecond(100)}})
-		busy(strict, w.process(limiter.Config{Default: perSecond(400)}), w.process(limiter.Config{}))
+		busy(strict, w.process(limiter.Config{Default: perSecond(400)}))
+		time.Sleep(10 * ms) // with no limit yet to obey, the next would never let virtual time pass
+		busy(w.process(limiter.Config{}))
 		time.Sleep(2 * time.Second)
 		assert.InDelta(w, 97, w.rateOver(3*time.Second), 3)
 

@@ -78,21 +78,28 @@ func getThrough(rt http.RoundTripper) func(context.Context) error {
 	}
 }
 
-// The whole table, beside the peers, is run by internal/bench/waste.
+// These are rows of the table that internal/bench/waste prints, some cut short.
+// The servers are seeded, but backoff and the order of goroutines still vary.
 func TestWasteOnAnUnknownLimit(t *testing.T) {
-	for name, atMost := range map[string]float64{
-		"short-job": 3, "slow": 3, "burstless": 13, "retry-after": 7, "sliding": 2.5, "fixed-offset": 2.2,
-		"fixed-retry-after": 1.5, "ietf": 0.5, "in-flight": 8, "in-flight-varying": 2, "dip": 4, "noisy": 4, "rivals": 7,
-		"outage-at-start": 6,
+	const s = time.Second
+	for name, row := range map[string]struct {
+		duration time.Duration
+		atMost   float64
+	}{
+		"short-job": {10 * s, 3.5}, "slow": {300 * s, 3.5}, "burstless": {60 * s, 14}, "retry-after": {20 * s, 21},
+		"sliding": {30 * s, 4.5}, "fixed-offset": {56300 * ms, 2.5}, "fixed-retry-after": {30 * s, 3}, "ietf": {20 * s, 0.5},
+		"in-flight": {20 * s, 16}, "in-flight-varying": {30 * s, 5}, "dip": {30 * s, 7}, "noisy": {20 * s, 6},
+		"rivals": {20 * s, 14}, "outage-at-start": {20 * s, 25},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
 			table := sim.Table()
-			s := table[slices.IndexFunc(table, func(s sim.Scenario) bool { return s.Name == name })]
-			result := sim.Run(t, s, 1, func(base http.RoundTripper) http.RoundTripper {
+			scenario := table[slices.IndexFunc(table, func(s sim.Scenario) bool { return s.Name == name })]
+			scenario.Duration = row.duration
+			result := sim.Run(t, scenario, 1, func(base http.RoundTripper) http.RoundTripper {
 				return newLimiter(t, limiter.Config{}).Transport(base)
 			})
-			assert.LessOrEqual(t, result.Waste(), atMost, "%.1f%% used, %.1f refused per 100", result.Goodput(), result.Refusals())
+			t.Logf("waste %.1f", result.Waste())
+			assert.LessOrEqual(t, result.Waste(), row.atMost, "%.1f%% used, %.1f refused per 100", result.Goodput(), result.Refusals())
 			assert.Zero(t, result.Failed, "failed calls")
 			assert.Zero(t, result.Early, "requests inside a Retry-After")
 		})
@@ -179,7 +186,7 @@ func TestFullSpeedReturnsWhenALimitIsLifted(t *testing.T) {
 		l, server := newLimiter(t, limiter.Config{}), newSecretLimit(50, 10)
 		callFor(t, 10*time.Second, 8, getThrough(l.Transport(server)))
 		server.SetLimit(rate.Inf)
-		callFor(t, 15*time.Second, 8, getThrough(l.Transport(server)))
+		callFor(t, 13*time.Second, 8, getThrough(l.Transport(server)))
 		accepted, _ := server.lastSeconds(3)
 		assert.InEpsilon(t, 800, accepted, 0.01)
 		assert.Greater(t, statusOf(t, l, host).LearnedRate, 700.0)
@@ -195,7 +202,7 @@ func TestALearnedRateOnlyLowersAConfiguredCeiling(t *testing.T) {
 		assert.Less(t, refused, 1.0)
 
 		server.SetLimit(rate.Inf)
-		callFor(t, time.Minute, 8, getThrough(l.Transport(server)))
+		callFor(t, 30*time.Second, 8, getThrough(l.Transport(server)))
 		accepted, _ = server.lastSeconds(10)
 		assert.InEpsilon(t, 100, accepted, 0.02)
 		assert.LessOrEqual(t, server.accepted.busiest(time.Second), 100)

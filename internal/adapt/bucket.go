@@ -14,6 +14,8 @@ const (
 	starvedShare = 0.95
 	// pushedShare is how much faster than the estimate a pace must be to explain a refusal.
 	pushedShare = 0.03
+	// fullCalls is how far under the size the level is taken to be at a refusal: it is within one call.
+	fullCalls = 0.7
 	// solveRounds is how often rate and size are each found from the other.
 	solveRounds = 4
 	// openingTime is how much of the time before the first refusal sizes the bucket.
@@ -83,8 +85,7 @@ func (b *bucket) measureEmptied(c *cycle, e *estimate, starved bool, t *trace, g
 		mean = max(mean, c.wasFull.rateTo(c.last))
 	}
 	for range solveRounds { // the second cycle settles the size too
-		// At a refusal the level is within one call of the size.
-		rate = max(mean, t.leastRate(c.start.at, c.last, b.size-g.calls(0.5)))
+		rate = max(mean, t.leastRate(c.start.at, c.last, b.size-g.calls(fullCalls)))
 		if e.cycles > 2 {
 			break
 		}

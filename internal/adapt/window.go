@@ -27,6 +27,10 @@ const (
 	// maxStrikes of them, it is no window.
 	strikeGrowth = 1.6
 	maxStrikes   = 5
+	// Nor is one of under smallCalls, if its edge leaps by overrunShare. Rival
+	// clients of a bucket make small lumps, and then give way like that.
+	smallCalls   = 20.0
+	overrunShare = 0.1
 	// recoveryWeight is how far a long stop's end is believed over its last refusal.
 	recoveryWeight = 0.2
 )
@@ -110,7 +114,8 @@ func (w *window) measure(c *cycle, old float64, l lump, t *trace, g gauge) float
 	}
 	margin := (marginShare + g.calls(marginCalls)/w.size) * math.Pow(strikeGrowth, min(w.strikes, maxStrikes))
 	margin += marginNoise * min(c.noise, g.unit/w.size)
-	if w.strikes >= maxStrikes && c.lag == 0 {
+	overrun := w.size < g.calls(smallCalls) && edge > (1+overrunShare)*old
+	if (w.strikes >= maxStrikes || overrun) && c.lag == 0 {
 		w.size = 0
 	}
 	// No margin need go below what the window has just carried.

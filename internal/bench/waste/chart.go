@@ -24,7 +24,7 @@ const (
 	plotWidth, plotHeight = 360.0, 150.0
 	cellWidth, cellHeight = 430.0, 225.0
 	marginLeft, marginTop = 50.0, 105.0
-	topRate               = 600.0
+	topRate               = 660.0
 )
 
 func chart(t *testing.T) {

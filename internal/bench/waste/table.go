@@ -36,22 +36,26 @@ func table(t *testing.T, match *regexp.Regexp) {
 func sweep(t *testing.T, match *regexp.Regexp, seed uint64, rows int) {
 	record := openRecord(t, fmt.Sprintf("peers-sweep-%d.jsonl", seed))
 	var ours, theirs mean
-	var lost int
+	var drawn, lost [2]int // without Retry-After, and with
 	printHeader()
 	for _, s := range sim.Sweep(seed, rows) {
 		if !match.MatchString(s.Name) {
 			continue
 		}
 		others, result := record.peers(t, s, 1), sim.Run(t, s, 1, hostpace)
-		if result.Waste() >= bestWaste(others) {
-			lost++
+		kind := 0
+		if s.RetryAfter {
+			kind = 1
+		}
+		if drawn[kind]++; result.Waste() >= bestWaste(others) {
+			lost[kind]++
 			printRow(s.Name, others, result)
 		}
 		check(t, s.Name, result, math.Inf(1))
 		ours.add(result.Waste())
 		theirs.add(bestWaste(others))
 	}
-	fmt.Printf("\nA peer wastes less in %d of %d rows.\n", lost, ours.count)
+	fmt.Printf("\nA peer wastes less in %d of %d rows without Retry-After, and %d of %d with it.\n", lost[0], drawn[0], lost[1], drawn[1])
 	fmt.Printf("Geometric mean of waste: %v, against %v for the best peer of each row.\n", ours, theirs)
 }
 

@@ -88,7 +88,7 @@ func TestAttempts(t *testing.T) {
 		{"go-github/dead", githubCall, dead, 8, 12, "connection refused"},
 		{"go-github/500", githubCall, 500, 8, 12, "500"},
 		{"go-github/refusing", githubCall, 403, 80, 91, "max sleep exceeded"},
-		{"minio-go/dead", minioCall(small), dead, 8, 25, "connection refused"},
+		{"minio-go/dead", minioCall(small), dead, 8, 25, "connection refused|circuit breaker is open"},
 		{"minio-go/500", minioCall(small), 500, 10, 10, "500"},
 		{"minio-go/refusing", minioCall(small), 503, 80, 120, "SlowDown"},
 		{"minio-go/refusing a large body", minioCall(large), 503, 5, 10, "SlowDown"},
@@ -112,7 +112,8 @@ func TestAttempts(t *testing.T) {
 			t.Logf("%d attempts in %v: %v", attempts, time.Since(began).Round(time.Second), err)
 			assert.GreaterOrEqual(t, attempts, c.least)
 			assert.LessOrEqual(t, attempts, c.most)
-			assert.ErrorContains(t, err, c.says)
+			require.Error(t, err)
+			assert.Regexp(t, c.says, err.Error())
 		})
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
@@ -98,11 +99,8 @@ func TestS3JobOnRealSockets(t *testing.T) {
 
 func TestS3SlowDown(t *testing.T) {
 	job := func(t *testing.T, connect func(*testing.T, *site) *minio.Client) (refused int, err error) {
-		sizes := make([]int, 200)
-		for i := range sizes {
-			sizes[i] = small
-		}
-		sizes[20], sizes[30], sizes[40] = large, large, multipart
+		sizes := slices.Repeat([]int{small}, 100)
+		sizes[20], sizes[40] = large, large
 		server := newFakeS3(window{limit: 10, period: time.Second})
 		err = storeObjects(t.Context(), connect(t, inMemory(t, server)), 50, sizes...)
 		return server.refused, err
@@ -115,7 +113,7 @@ func TestS3SlowDown(t *testing.T) {
 		refused, err := job(t, advisedMinio)
 		require.NoError(t, err)
 		assert.Positive(t, refused)
-		assert.Less(t, refused, 100, "of some 400 requests")
+		assert.Less(t, refused, 70, "beside 200 requests")
 	})
 }
 

@@ -1,0 +1,94 @@
+// Package soak tries the whole limiter, through its public API, for longer and
+// harder than its own tests do: over a simulated week, on real sockets, and at
+// each of its stated bounds. For longer runs:
+//
+//	go test ./internal/soak -soak.seed=0 -soak.scale=10 -soak.heavy -v
+package soak
+
+import (
+	"encoding/binary"
+	"errors"
+	"flag"
+	"io"
+	"math/rand/v2"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+)
+
+var (
+	seedFlag = flag.Uint64("soak.seed", 1, "seeds the soaks; 0 picks a seed")
+	scale    = flag.Int("soak.scale", 1, "multiplies the length of the soaks")
+	heavy    = flag.Bool("soak.heavy", false, "also try the bounds that take gigabytes to reach")
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// dice are random numbers that goroutines can share. The seed fixes the rolls,
+// but the scheduler still decides who gets which.
+type dice struct {
+	mu   sync.Mutex
+	rand *rand.Rand
+}
+
+func newDice(t *testing.T) *dice {
+	seed := *seedFlag
+	if seed == 0 {
+		seed = rand.Uint64()
+	}
+	t.Logf("-soak.seed=%d", seed)
+	return &dice{rand: rand.New(rand.NewPCG(seed, 0))}
+}
+
+func (d *dice) below(n int) int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.rand.IntN(n)
+}
+
+func (d *dice) oneIn(n int) bool { return d.below(n) == 0 }
+
+// upTo gives whole milliseconds, so that events often fall on the same instant.
+func (d *dice) upTo(longest time.Duration) time.Duration {
+	return time.Duration(1+d.below(int(longest.Milliseconds()))) * time.Millisecond
+}
+
+func pick[T any](d *dice, from ...T) T { return from[d.below(len(from))] }
+
+// liveBytes is the heap and stacks in use.
+func liveBytes() (heap, stacks int) {
+	runtime.GC()
+	runtime.GC() // empties sync.Pools
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return int(m.HeapAlloc), int(m.StackInuse)
+}
+
+var errServer = errors.New("the server's fault")
+
+// payload is a body that repeats nowhere, so that any loss or reordering shows.
+func payload(id, size int) []byte {
+	var seed [32]byte
+	binary.LittleEndian.PutUint64(seed[:], uint64(id))
+	data := make([]byte, size)
+	_, _ = rand.NewChaCha8(seed).Read(data)
+	return data
+}
+
+// A countedBody takes itself off a count of open bodies when it is closed.
+type countedBody struct {
+	io.Reader
+	open   *atomic.Int64
+	closed atomic.Bool
+}
+
+func (b *countedBody) Close() error {
+	if !b.closed.Swap(true) {
+		b.open.Add(-1)
+	}
+	return nil
+}

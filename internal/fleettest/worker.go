@@ -70,10 +70,13 @@ func work(specText string, newPacer func(Spec, redis.UniversalClient) (Pacer, er
 		if err != nil {
 			return err
 		}
-		go pacer.(*limiter.Limiter).Do(ctx, spec.Hosts[0], func(context.Context) error { //nolint:errcheck // refused for ever
+		ctx, giveUp := context.WithCancel(ctx)
+		_ = pacer.(*limiter.Limiter).Do(ctx, spec.Hosts[0], func(context.Context) error {
+			giveUp()
 			out.print("refused", time.Now().UnixNano())
 			return retry.Throttled(errors.New("slow down"), pause)
 		})
+		giveUp()
 	}
 	return nil
 }

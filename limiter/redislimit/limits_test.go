@@ -336,3 +336,31 @@ func TestGlobalHoldsAcrossHostsAndProcesses(t *testing.T) {
 		})
 	}
 }
+
+func TestReconfigureAddsAndRemovesGlobalForCallsThatAreAsleep(t *testing.T) {
+	simulate(t, func(w *world) {
+		processes := w.fleet(2, perSecond(200))
+		busy(processes...)
+		for _, step := range []struct {
+			global hostbucket.Limit
+			want   float64
+		}{{perSecond(10), 10}, {hostbucket.Limit{}, 195}, {perSecond(100), 97}} {
+			for _, p := range processes {
+				require.NoError(w, p.Reconfigure(limiter.Config{Default: perSecond(200), Global: step.global, Store: w}))
+			}
+			time.Sleep(2 * time.Second)
+			assert.InEpsilon(w, step.want, w.rateOver(3*time.Second), 0.06)
+		}
+	})
+}
+
+func TestIdleHostsAreDroppedAndManyShareARoundTrip(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.process(limiter.Config{Default: perSecond(100)})
+		for i := range 300 {
+			w.workers.Go(func() { assert.Less(w, p.took(numbered(i)), 5*ms) })
+		}
+		time.Sleep(3 * time.Minute)
+		assert.Empty(w, p.Snapshot())
+	})
+}

@@ -32,6 +32,7 @@ func TestAPauseReachesEveryProcessWithinASecond(t *testing.T) {
 
 		receivePause(processes[0].Limiter, 10*time.Second)
 		pausedAt := w.now()
+		time.Sleep(ms) // for it to reach Redis
 		assert.False(w, processes[3].Allow(host), "a process that was idle asks first")
 		time.Sleep(time.Second)
 		assert.Zero(w, w.rateOver(8900*ms))
@@ -55,6 +56,18 @@ func TestAResetReachesEveryProcessWithinASecond(t *testing.T) {
 		assert.NoError(w, processes[2].Wait(impatient, host), "an idle process does not go by the pause it remembers")
 		time.Sleep(time.Second)
 		assert.Less(w, processes[0].took(host), 200*ms, "nor does the one that received it")
+	})
+}
+
+func TestAnIdleProcessHearsOfAResetAndOfTheShorterPauseAfterIt(t *testing.T) {
+	simulate(t, func(w *world) {
+		processes := w.fleet(2, hostbucket.Limit{})
+		receivePause(processes[0].Limiter, time.Hour)
+		time.Sleep(5 * time.Minute)
+		require.NoError(w, processes[1].Reset(host))
+		receivePause(processes[1].Limiter, 10*time.Second)
+		time.Sleep(time.Second)
+		assert.InDelta(w, 9, processes[0].took(host).Seconds(), 0.1)
 	})
 }
 

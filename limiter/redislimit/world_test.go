@@ -224,7 +224,7 @@ func receivePause(l *limiter.Limiter, d time.Duration) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	_ = l.Do(ctx, host, func(context.Context) error {
-		time.AfterFunc(ms, cancel)
+		cancel()
 		return retry.Throttled(errors.New("slow down"), d)
 	})
 }

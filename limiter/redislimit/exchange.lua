@@ -319,10 +319,14 @@ end
 -- Without shares, processes take tokens in the order that they came to need them.
 -- One that is due within the grace is booked now, so that the round trip costs nothing.
 local function grant_counted(me, live, fleet, grant)
+  if fleet.shares > 0 then -- nothing can be foreseen until they have been given up
+    grant.retry = grant.grace / 2
+    return
+  end
   local cost = max(me[NEED], 1)
   local wait, sure = wait_for(live, cost, fleet.ahead, fleet.leased, true)
   grant.wait, grant.not_before = wait, wait_for(live, cost, 0, 0, true)
-  if fleet.shares > 0 or not sure and wait <= grant.grace then
+  if not sure and wait <= grant.grace then
     grant.retry = grant.grace / 2
   elseif wait > grant.grace then
     grant.retry = wait - grant.grace / 2

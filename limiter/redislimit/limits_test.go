@@ -164,7 +164,12 @@ func TestTheCeilingHoldsWhileProcessesComeAndGo(t *testing.T) {
 func TestAQuotaIsSpentAtOnceAndThenRefusesWithoutWaiting(t *testing.T) {
 	simulate(t, func(w *world) {
 		cfg := limiter.Config{Default: hostbucket.Per(5000, time.Hour), MaxSleep: time.Minute}
-		busy(w.process(cfg), w.process(cfg), w.process(cfg))
+		for _, p := range []*process{w.process(cfg), w.process(cfg), w.process(cfg)} {
+			w.workers.Go(func() {
+				for p.call(w.ctx, host, 1) == nil {
+				}
+			})
+		}
 		w.workers.Wait()
 		assert.Less(w, w.now(), 2*time.Second)
 		assert.Equal(w, 5000, w.peak(time.Hour, 0))
@@ -298,6 +303,7 @@ func TestAJobsLimitHoldsForTheFleetWhileTheJobRuns(t *testing.T) {
 	simulate(t, func(w *world) {
 		processes := w.fleet(2, perSecond(200))
 		busy(processes[0])
+		time.Sleep(time.Second) // so that it has a share to give up
 		job, err := processes[1].Start(w.ctx, limiter.Replication{Source: limiter.Endpoint{URL: host, Limit: perSecond(5)}})
 		require.NoError(w, err)
 		time.Sleep(2 * time.Second)

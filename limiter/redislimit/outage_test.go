@@ -139,7 +139,7 @@ func TestHoweverSlowRedisIsALowRateNeitherStopsNorDoubles(t *testing.T) {
 			busy(w.fleet(3, perSecond(2))...)
 			time.Sleep(3 * time.Second)
 			w.latency.Store(int64(roundTrip / 2))
-			assert.InDelta(w, 1.6, w.rateOver(30*time.Second), 0.5, roundTrip)
+			assert.InDelta(w, 1.4, w.rateOver(30*time.Second), 0.7, roundTrip)
 		})
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hostpace/hostpace/hostbucket"
@@ -199,7 +200,11 @@ func (p *process) call(ctx context.Context, host string, cost int) error {
 func (p *process) keepCalling(host string, cost int, gap time.Duration) (stop func()) {
 	ctx, stop := context.WithCancel(p.world.ctx)
 	p.world.workers.Go(func() {
-		for next := time.Now(); p.call(ctx, host, cost) == nil; time.Sleep(time.Until(next)) {
+		for next := time.Now(); ; time.Sleep(time.Until(next)) {
+			if err := p.call(ctx, host, cost); err != nil {
+				assert.ErrorIs(p.world, err, context.Canceled)
+				return
+			}
 			next = next.Add(gap)
 		}
 	})

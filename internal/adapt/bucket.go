@@ -56,7 +56,7 @@ func (b *bucket) measure(c *cycle, e *estimate, t *trace, g gauge) float64 {
 	n, length := max(c.last.n-c.wasFull.n, min(c.accepted(), g.unit)), c.last.at-c.wasFull.at
 	surplus := n - e.rate*length
 	slack := g.calls(slackCalls) + e.rate*jitterTrips*g.trip
-	starved := c.idle*e.rate > g.calls(starvedCalls)
+	starved := c.resumed || c.idle*e.rate > g.calls(starvedCalls)
 	if b.rises++; starved || c.stuck() || surplus < g.calls(grainCalls) {
 		b.rises = 0
 	}
@@ -95,7 +95,7 @@ func (b *bucket) measureEmptied(c *cycle, e *estimate, starved bool, t *trace, g
 		rate = max(rate, e.rate) // only the probe was refused
 	}
 	if busy := c.length() - c.idle; starved && busy > 0 {
-		rate = max(rate, starvedShare*min(e.rate, c.accepted()/busy))
+		rate = max(rate, starvedShare*min(max(e.rate, e.proven), c.accepted()/busy))
 	}
 	return rate
 }

@@ -48,8 +48,8 @@ type Controller struct {
 	grown   int32   // growth of the starting window
 	latency float32 // mean, of successes
 	sent    float64 // cost of all calls
-	first   float64 // time of the first call
-	latest  float64 // and of the latest
+	first   mark    // the first call since the host was last idle
+	latest  float64 // time of the latest call
 	lastOK  uint64  // route of the last success
 
 	trace   *trace   // nil until the host is busy
@@ -60,6 +60,8 @@ const (
 	// startWindow calls may be in flight before anything is known. The window
 	// doubles each round trip, so a crowd does not meet a limit all at once.
 	startWindow = 10
+	// idleGap is the longest silence that a cycle may span.
+	idleGap = 10
 	// latencyGain is the weight of one success in the mean latency.
 	latencyGain = 1.0 / 32
 )
@@ -86,8 +88,10 @@ const maxWait = 24 * 60 * 60
 // Sent records a call that leaves now. Its cost is not negative, and usually 1.
 func (c *Controller) Sent(now time.Duration, cost int, tracked bool) Ticket {
 	t := Ticket{at: now.Seconds(), before: c.sent, cost: float64(cost), calm: true}
-	if c.sent == 0 {
-		c.first = t.at
+	if c.sent == 0 || c.idleAt(t.at) {
+		if c.first = (mark{t.at, c.sent}); c.learner != nil {
+			c.learner.resume(t)
+		}
 	}
 	if tracked {
 		c.expire(t.at)
@@ -134,6 +138,15 @@ func (c *Controller) Rate() float64 {
 	return max(c.learner.est.rate, c.learner.est.proven)
 }
 
+// Window returns how many calls may be in flight on a host that has no learned
+// rate or cap, or 0 on one that has. It doubles each round trip that fills it.
+func (c *Controller) Window() int {
+	if c.Rate() > 0 || c.Cap() > 0 {
+		return 0
+	}
+	return int(startWindow + c.grown)
+}
+
 // Cap returns the learned cap on calls in flight, or 0 if there is none.
 // A cap takes the place of a rate.
 func (c *Controller) Cap() int {
@@ -158,15 +171,22 @@ func (c *Controller) accepted(took float64, t Ticket, counted bool) {
 	}
 }
 
+// idleAt reports whether calls have stayed away, unasked, for too long to measure across.
+func (c *Controller) idleAt(now float64) bool {
+	since := c.latest
+	if l := c.learner; l != nil {
+		since = max(since, l.pacer.next, l.pausedUntil)
+	}
+	return now > since+idleGap
+}
+
 // full reports whether as many calls are in flight as may be.
 func (c *Controller) full() bool {
-	switch {
-	case c.Cap() > 0:
+	if c.Cap() > 0 {
 		return c.flight.count() >= c.learner.cap.window()
-	case c.Rate() > 0:
-		return false
 	}
-	return c.flight.count() >= startWindow+c.grown
+	window := c.Window()
+	return window > 0 && int(c.flight.count()) >= window
 }
 
 // expire stops counting long polls. A server that holds them has not refused
@@ -193,8 +213,8 @@ func (c *Controller) patience() float64 {
 func (c *Controller) traced() *trace {
 	if c.trace == nil {
 		c.trace = new(trace)
-		c.trace.add(c.first, 0)
-		c.trace.add(c.latest, max(c.sent-1, 0))
+		c.trace.add(c.first.at, c.first.n)
+		c.trace.add(max(c.latest, c.first.at), max(c.sent-1, c.first.n))
 	}
 	return c.trace
 }

@@ -2,6 +2,7 @@ package adapt
 
 import (
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -174,4 +175,35 @@ func TestNoRunOfOutcomesBreaksTheController(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestIdleHoursBetweenBurstsAreNoPartOfTheRate(t *testing.T) {
+	for name, noise := range map[string]float64{"only the first calls are refused": 0, "2% are refused at random": 0.02} {
+		t.Run(name, func(t *testing.T) {
+			h, rng := newHost(), rand.New(rand.NewPCG(1, 0))
+			for burst := range 200 {
+				h.now += 2 * time.Hour
+				start := h.now
+				for call := range 1 + rng.IntN(60) {
+					o := Outcome{Kind: Accepted}
+					if burst%3 == 2 && call < 2 || rng.Float64() < noise {
+						o.Kind = Refused
+					}
+					h.answer(o)
+				}
+				require.Less(t, h.now-start, 10*time.Second, "burst %d, at %v a second", burst, h.Rate())
+			}
+		})
+	}
+}
+
+func TestARefusalAfterALongPauseDoesNotStallTheHost(t *testing.T) {
+	h := newHost()
+	h.answer(Outcome{Kind: Accepted})
+	h.answer(Outcome{Kind: Refused, Pause: time.Hour})
+	h.now += time.Hour
+	for _, kind := range []Kind{Accepted, Accepted, Refused, Refused, Accepted, Accepted} {
+		h.answer(Outcome{Kind: kind})
+	}
+	assert.Less(t, h.now, time.Hour+time.Minute)
 }

@@ -27,6 +27,7 @@ type cycle struct {
 	start, end mark
 	wasFull    mark    // the last refusal before start
 	onset      mark    // where the refusals that led to the stop began
+	resumed    bool    // it began after a silence, not a stop
 	idle       float64 // time in which demand left the pace unused
 	noise      float64 // the share of calls that are refused for no reason
 	blocked    float64 // time for which the server is known to have had no room
@@ -44,6 +45,7 @@ type estimate struct {
 	cycles int     // that were learned from
 
 	start, wasFull mark // of this cycle
+	resumed        bool // it began after a silence
 	excused        bool // the last one ended in an outage
 
 	bucket bucket
@@ -55,9 +57,13 @@ func (e *estimate) top() float64 { return max(e.rate, e.peak) }
 // memory is how much the server can take at once.
 func (e *estimate) memory() float64 { return max(e.bucket.size, e.window.size) }
 
+func (e *estimate) resume(at mark) {
+	e.start, e.wasFull, e.window.lumpSince, e.resumed = at, at, at.at, true
+}
+
 // learn takes in a cycle, and reports whether it taught anything.
 func (e *estimate) learn(c *cycle, t *trace, g gauge) bool {
-	e.start, e.wasFull = c.end, c.last
+	e.start, e.wasFull, e.resumed = c.end, c.last, false
 	if e.excused = e.isOutage(c, g); e.excused || c.accepted() <= 0 || c.length() <= 0 {
 		e.window.lumpSince, e.wasFull = c.end.at, c.end
 		return false
@@ -93,7 +99,7 @@ func (e *estimate) learn(c *cycle, t *trace, g gauge) bool {
 
 // guess makes do with the first cycle, which cannot tell a rate from a burst.
 func (e *estimate) guess(c *cycle, t *trace, g gauge) {
-	densest := t.densest(c.start.at, c.end, g.calls(startWindow))
+	densest := t.densest(c.start.at, c.end, min(g.calls(startWindow), c.accepted()))
 	_, from := t.fill(c.start.at, c.first, surgeShare*densest.rateTo(c.end))
 	if from.n >= c.end.n {
 		from = c.start

@@ -21,17 +21,18 @@ type learner struct {
 	planner planner
 	cap     capper
 
-	stopped bool
-	stop    stop
-	onset   mark // of the refusals now in doubt
+	stopped     bool
+	stop        stop
+	onset       mark // of the refusals now in doubt
+	pausedUntil float64
 
 	serial uint64 // of the last call sent
 	fresh  uint64 // of the first sent since a refusal was last acted on
 }
 
-func newLearner(t *trace, first, cost, latency float64) *learner {
+func newLearner(t *trace, first mark, cost, latency float64) *learner {
 	l := &learner{trace: t, gauge: gauge{unit: max(cost, 1), latency: latency}}
-	l.est.start.at = first
+	l.est.start = first
 	return l
 }
 
@@ -43,6 +44,13 @@ func (l *learner) pace() float64 {
 		return 0
 	}
 	return max(l.est.rate+l.pacer.extra(), l.est.proven)
+}
+
+// resume begins the cycle again at the first call after a silence, which says
+// nothing of the server and would dilute every mean.
+func (l *learner) resume(t Ticket) {
+	l.stopped, l.pacer.idle, l.doubt.level = false, 0, 0
+	l.est.resume(l.trace.markOf(t))
 }
 
 func (l *learner) sent(t *Ticket) {
@@ -57,7 +65,7 @@ func (l *learner) sent(t *Ticket) {
 		t.calm = l.cap.extra == 0
 	case l.stopped:
 		t.calm = false
-		l.pacer.space(t.at, l.stop.gapAfter(t.cost, l.est.rate, l.gauge))
+		l.pacer.space(t.at, l.stop.gapAfter(t.cost, l.gauge))
 	case l.est.rate > 0:
 		gap := t.cost / l.pace()
 		t.calm = l.pacer.early()
@@ -99,6 +107,7 @@ func (l *learner) unknown(t Ticket) {
 func (l *learner) refused(now float64, t Ticket, o Outcome, lastOK uint64) {
 	here, pause, bare503 := l.trace.refuse(t), o.Pause.Seconds(), o.Kind == Unavailable
 	l.gauge.trip = min(max(now-t.at, minTrip), maxTrip)
+	l.pausedUntil = max(l.pausedUntil, now+pause)
 	broken := bare503 && l.broken.repeats(o.Route) && o.Route != lastOK
 	switch {
 	case t.serial < l.fresh:
@@ -121,8 +130,9 @@ func (l *learner) refused(now float64, t Ticket, o Outcome, lastOK uint64) {
 		}
 		l.stopped, l.stop = true, stop{
 			began: now, serial: l.serial + 1, first: here, last: here, level: t.level, pace: l.pace(),
-			early: t.calm, outage: bare503, rest: restAfter(&l.est, l.gauge), pause: pause,
+			early: t.calm, outage: bare503, pause: pause,
 		}
+		l.stop.plan(&l.est, l.gauge)
 		l.pacer.next = max(l.pacer.next, now) + l.stop.rest
 	}
 	l.fresh = l.serial + 1
@@ -154,7 +164,7 @@ func (l *learner) believe(here mark, t Ticket) bool {
 func (l *learner) recover(t Ticket) {
 	c := cycle{
 		stop: l.stop, start: l.est.start, end: l.trace.markOf(t), wasFull: l.est.wasFull,
-		onset: l.onset, idle: l.pacer.idle, noise: l.doubt.noise,
+		onset: l.onset, resumed: l.est.resumed, idle: l.pacer.idle, noise: l.doubt.noise,
 	}
 	if c.last.at > c.end.at { // a slow success, overtaken by later refusals
 		c.end.n = max(c.end.n, c.first.n)

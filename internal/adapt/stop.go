@@ -6,6 +6,9 @@ const (
 	// restCalls is the gaps that a bucket is left after a believed refusal, as
 	// room for the network's jitter. It saves them up, so they are not lost.
 	restCalls = 0.7
+	// stopShare of the pace, up to a call a second, is the least rate during a
+	// stop. An estimate that a probe has left far behind must not stall the host.
+	stopShare = 0.5
 	// scoutTrips is the time between calls that look for room, in round trips.
 	scoutTrips = 2.5
 	// silentTrips is how many round trips without a refusal mean that a call was accepted.
@@ -24,6 +27,7 @@ type stop struct {
 	early       bool    // the first refusal came as a surprise
 	outage      bool    // every refusal was a bare 503
 
+	rate  float64 // at which calls go while it lasts, or 0
 	rest  float64 // the wait after the first refusal
 	lag   float64 // the wait after the latest of any others
 	pause float64 // of all its Retry-Afters
@@ -33,14 +37,15 @@ type stop struct {
 // stuck reports whether the server took more than a moment to have room.
 func (s *stop) stuck() bool { return s.lag > 0 || s.pause > 0 }
 
-func restAfter(e *estimate, g gauge) float64 {
+// plan sets the first wait, and the rate after it.
+func (s *stop) plan(e *estimate, g gauge) {
+	s.rate = max(e.rate, min(stopShare*s.pace, g.unit))
 	switch {
-	case e.rate == 0:
-		return g.trip / 2
-	case e.window.size > 0:
-		return 0
+	case s.rate == 0:
+		s.rest = g.trip / 2
+	case e.window.size == 0:
+		s.rest = g.calls(restCalls) / s.rate
 	}
-	return g.calls(restCalls) / e.rate
 }
 
 // extend takes in a further refusal.
@@ -51,11 +56,11 @@ func (s *stop) extend(here mark, level int32, pause float64, bare503 bool) {
 
 // gapAfter lets each call's refusal return before the next goes, unless the
 // server should have room again already.
-func (s *stop) gapAfter(cost, rate float64, g gauge) float64 {
-	if rate > 0 && !s.stuck() {
-		return cost / rate
+func (s *stop) gapAfter(cost float64, g gauge) float64 {
+	if s.rate > 0 && !s.stuck() {
+		return cost / s.rate
 	}
-	return max(gapAt(cost, rate), scoutTrips*g.trip)
+	return max(gapAt(cost, s.rate), scoutTrips*g.trip)
 }
 
 // scoutGotThrough is told of each call that leaves. Where successes are slow,
@@ -85,7 +90,8 @@ const (
 	windowLagShare = 0.3
 	// maxLag is the longest wait of all.
 	maxLag = 30.0
-	// outageLag is the longest while all refusals are bare 503s. The breaker spaces those.
+	// outageLag is the longest while all refusals are bare 503s that no known limit
+	// explains. The breaker spaces those.
 	outageLag = 0.3
 )
 
@@ -108,8 +114,8 @@ func (s *stop) nextLag(now float64, e *estimate, t *trace, g gauge) float64 {
 	default:
 		lag = min(lag, blindLag)
 	}
-	if s.outage {
-		return min(lag, outageLag)
+	if s.outage && !e.excused {
+		lag = min(lag, max(outageLag, gapAt(e.memory(), e.rate)))
 	}
 	return min(lag, maxLag)
 }

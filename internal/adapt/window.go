@@ -100,6 +100,9 @@ func (w *window) measure(c *cycle, old float64, l lump, t *trace, g gauge) float
 		w.size = l.size
 	}
 	span := max(w.size, g.calls(edgeCalls))
+	if c.resumed && c.accepted() < span {
+		return old // its last window's worth would reach back across the silence
+	}
 	carried := t.densest(c.start.at, c.end, span).rateTo(c.end)
 	var edge float64
 	if c.blocked > 0 {

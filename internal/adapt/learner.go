@@ -1,9 +1,7 @@
 package adapt
 
 const (
-	// expectShare is the part of a hold after which one refusal is believed.
-	expectShare = 0.25
-	// youngCalls is the trust under which one is believed at any time.
+	// youngCalls is the trust under which one refusal is believed at any time.
 	youngCalls = 8.0
 	// slidShare is how far below its peak a window's rate must be for a refusal to count as noise.
 	slidShare = 0.04
@@ -149,7 +147,7 @@ func (l *learner) believe(here mark, t Ticket) bool {
 	}
 	young := e.trust*e.rate < l.gauge.calls(youngCalls)
 	switch {
-	case l.doubt.refused(t, young || l.pacer.clock >= expectShare*l.pacer.hold):
+	case l.doubt.refused(t, young || l.pacer.expectant()):
 		return true
 	case e.window.size == 0:
 		l.doubt.startTest()

@@ -7,6 +7,8 @@ const (
 	timerSlack = 0.002
 	// earlyShare is the part of a hold in which a refusal comes as a surprise.
 	earlyShare = 0.75
+	// expectShare is the part of a hold after which one refusal is believed all the same.
+	expectShare = 0.25
 	// maxStep bounds what one call adds to the exponent past the hold, so that a
 	// pace of one call a minute does not leap to a flood.
 	maxStep = 0.7
@@ -29,11 +31,15 @@ type pacer struct {
 	// clock is the age on the curve. It runs while the pace holds calls back,
 	// and backwards while they leave it unused, so low demand raises nothing.
 	clock float64
+	from  float64 // where it started
 	idle  float64 // time left unused in this cycle
 }
 
 // early reports whether the probe has yet to begin.
 func (p *pacer) early() bool { return p.clock < earlyShare*p.hold }
+
+// expectant reports whether the pace has run for long enough to have filled the server.
+func (p *pacer) expectant() bool { return !p.early() || p.clock >= p.from+expectShare*p.hold }
 
 // overdue reports whether the probe has gone well past the expected refusal.
 func (p *pacer) overdue() bool { return p.clock > p.hold+p.tau }
@@ -50,7 +56,7 @@ func (p *pacer) follow(next curve, surprised bool) {
 	if surprised && p.hold > 0 {
 		share = min(p.clock/p.hold, 1)
 	}
-	p.curve, p.clock = next, share*next.hold
+	p.curve, p.clock, p.from = next, share*next.hold, share*next.hold
 }
 
 // age moves the clock for a call that leaves at a time, and returns its gain.

@@ -89,7 +89,7 @@ func (g *guard) handBack() {
 // endpointOf takes a host or URL that is known to have a key.
 // One with neither port nor scheme is an endpoint of its own.
 func endpointOf(scheme, hostOrURL string) pace.Endpoint {
-	name, _ := hostbucket.Key(hostOrURL)
+	name, _ := hostbucket.Key(withoutPort(hostOrURL))
 	e, text := pace.Endpoint{Name: name}, strings.TrimSpace(hostOrURL)
 	if before, after, ok := strings.Cut(text, "://"); ok && !strings.Contains(before, "/") {
 		scheme, text = before, after

@@ -47,10 +47,16 @@ func (l *Limiter) Start(ctx context.Context, r Replication) (*Job, error) {
 	keys := slices.Sorted(maps.Keys(limits))
 	j := &Job{limiter: l, party: fair.Party{Name: r.Name, Weight: r.Weight}, booking: l.jobs.Book(keys...)}
 	j.ctx, j.cancel = context.WithCancelCause(with(ctx, func(o *options) { o.job = j }))
+	started := false
+	defer func() {
+		if !started {
+			j.Close()
+		}
+	}()
 	if err := j.begin(s, limits); err != nil {
-		j.Close()
 		return nil, err
 	}
+	started = true
 	context.AfterFunc(j.ctx, j.Close)
 	return j, nil
 }
@@ -99,6 +105,11 @@ func (j *Job) begin(s *settings, limits map[string][]meter.Limit) error {
 	}
 	if !ok {
 		why := fmt.Sprintf("too many jobs are running (at most %d)", s.jobCap(full))
+		s.Logger.Error("job aborted", "host", full, "job", j.party.Name, "reason", why)
+		if s.observer != nil {
+			s.observer(Event{Host: full, Kind: CallStarted})
+			s.observer(Event{Host: full, Kind: CallEnded, Result: ResultMaxSleep, Duration: patience.Max})
+		}
 		return &WaitError{Host: full, RetryAt: time.Now().Add(time.Second), cause: ErrMaxSleep, why: why}
 	}
 	for key, limits := range limits {

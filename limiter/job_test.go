@@ -247,7 +247,10 @@ func TestStartWaitsItsTurn(t *testing.T) {
 		require.NoError(t, err, "the flood for one host holds no seat of the others")
 		assert.Zero(t, started.now())
 		defer third.Close()
+		var observed limiter.Result
+		l.Observe(func(e limiter.Event) { observed = e.Result })
 		_, err = l.Start(limiter.WithMaxSleep(t.Context(), time.Second), limiter.Replication{})
+		assert.Equal(t, limiter.ResultMaxSleep, observed)
 		assert.ErrorContains(t, asWaitError(t, err, limiter.ErrMaxSleep), "too many jobs are running (at most 3)")
 		assert.Equal(t, time.Second, started.now())
 

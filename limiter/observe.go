@@ -6,7 +6,8 @@ import (
 	"time"
 )
 
-// An Event is one step of one call: a Wait, an Allow, a Do or a request.
+// An Event is one step of one call: a Wait, an Allow, a Do or a request. A Start
+// counts only if it runs out of MaxSleep, and has no Host if MaxJobs was why.
 type Event struct {
 	Host     string
 	Kind     EventKind

@@ -411,3 +411,21 @@ func TestAFreeCallWaitsForThePauseButNotForPayingCalls(t *testing.T) {
 		wg.Wait()
 	})
 }
+
+func TestTheSnapshotShowsAFullStartingWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLimiter(t, limiter.Config{})
+		var wg sync.WaitGroup
+		for range 100 {
+			wg.Go(func() {
+				assert.NoError(t, l.Do(t.Context(), host, func(context.Context) error { time.Sleep(100 * ms); return nil }))
+			})
+		}
+		synctest.Wait()
+		status := statusOf(t, l, host)
+		assert.Positive(t, status.Waiting)
+		assert.Equal(t, status.InFlight, status.LearnedInFlight)
+		wg.Wait()
+		assert.Zero(t, statusOf(t, l, host).LearnedInFlight)
+	})
+}

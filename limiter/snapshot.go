@@ -22,8 +22,8 @@ type HostStatus struct {
 	MaxInFlight    int           `json:"maxInFlight,omitzero"`
 	BytesPerSecond int           `json:"bytesPerSecond,omitzero"`
 
-	LearnedRate     float64   `json:"learnedRate,omitzero"` // a second, for calls with no scope
-	LearnedInFlight int       `json:"learnedInFlight,omitzero"`
+	LearnedRate     float64   `json:"learnedRate,omitzero"`     // a second, for calls with no scope
+	LearnedInFlight int       `json:"learnedInFlight,omitzero"` // or a new host's growing window, while that is full
 	PausedUntil     time.Time `json:"pausedUntil,omitzero"`
 
 	Shares      []ShareStatus   `json:"shares,omitempty"`

@@ -16,6 +16,8 @@ const (
 	MaxHosts   = 1 << 20
 	MaxScopes  = 1 << 16 // for each host
 	MaxWaiters = 1 << 20 // for each host
+
+	MaxAllScopes = 1 << 20 // give or take those being added at that instant
 )
 
 // FullError reports that one of the bounds above has been reached.
@@ -35,7 +37,8 @@ type Registry struct {
 	hosts  table
 	policy atomic.Pointer[Policy]
 	global global
-	store  *store // nil outside a fleet
+	scopes atomic.Int64 // of all hosts
+	store  *store       // nil outside a fleet
 
 	mu      sync.Mutex             // orders changes to hosts; lookups go without
 	limits  map[string]meter.Limit // Policy.Hosts, as amended by SetLimit

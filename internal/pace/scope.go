@@ -38,6 +38,10 @@ func (h *Host) scopeNamed(now time.Duration, name string) (*scope, error) {
 	if len(h.scopes) >= MaxScopes {
 		return nil, &FullError{"scopes on one host", MaxScopes}
 	}
+	if h.registry.scopes.Load() >= MaxAllScopes {
+		return nil, &FullError{"scopes on all hosts", MaxAllScopes}
+	}
+	h.registry.scopes.Add(1)
 	if h.scopes == nil {
 		h.scopes = map[string]*scope{}
 	}
@@ -53,6 +57,7 @@ func (h *Host) dropIdleScopes(now time.Duration, batch int) {
 	for name, s := range h.scopes {
 		if s.rested(now) {
 			delete(h.scopes, name)
+			h.registry.scopes.Add(-1)
 			work--
 		} else {
 			work -= 8

@@ -97,12 +97,12 @@ func (h *Host) status(st *Status) {
 }
 
 func (h *Host) stateStatus(now time.Duration, st *Status) {
-	st.ScopeStatus = h.whole.status(now, &h.pause)
+	st.ScopeStatus = h.scopeStatus(now, &h.whole, &h.pause)
 	st.InFlight, st.Totals, st.Breakers = h.inFlight, h.totals, maps.Clone(h.breakers)
 	st.Fleet = h.fleetStatus(now)
 	for _, s := range h.scopes {
 		st.Waiting += s.waiting
-		st.Scopes = append(st.Scopes, s.status(now, &s.pause))
+		st.Scopes = append(st.Scopes, h.scopeStatus(now, s, &s.pause))
 	}
 	if h.quotas != nil {
 		st.Quotas = h.quotas.Empties(now)
@@ -132,10 +132,13 @@ func (h *Host) stateStatus(now time.Duration, st *Status) {
 	}
 }
 
-func (s *scope) status(now time.Duration, p *pause) ScopeStatus {
+func (h *Host) scopeStatus(now time.Duration, s *scope, p *pause) ScopeStatus {
 	st := ScopeStatus{
 		Name: s.name, Limit: s.limit.Limit(), Waiting: s.waiting, InFlight: s.inFlight,
 		LearnedRate: s.learner.Rate(), LearnedCap: s.learner.Cap(),
+	}
+	if window := s.learner.Window(); h.learn && window > 0 && s.waiting > 0 && s.inFlight >= window {
+		st.LearnedCap = window
 	}
 	if p.until > now {
 		st.PausedUntil = p.until

@@ -191,9 +191,10 @@ func TestAFloodOfScopesIsRefusedAndEvictsNoPausedScope(t *testing.T) {
 func TestACallPastTheLongestQueueIsRefused(t *testing.T) {
 	throughEachDoor(t, 8000, 12000, func(t *testing.T, call door) {
 		weigh := weigher(t)
-		l := newLimiter(t, limiter.Config{Default: hostbucket.Per(1000, time.Second)})
+		l := newLimiter(t, limiter.Config{Default: hostbucket.Rate(1000, 1)})
 		require.NoError(t, call(context.Background(), l, "a.test"))
 		ctx, cancel := context.WithCancel(context.Background())
+		defer cancel()
 		var waiters sync.WaitGroup
 		for range maxWaiters {
 			waiters.Go(func() { _ = call(ctx, l, "a.test") })

@@ -47,8 +47,10 @@ func (k *capper) consider(c *cycle, g gauge) (adopted bool) {
 	k.level = c.level
 	k.carried = mark{keepShare*k.carried.at + c.length(), keepShare*k.carried.n + c.accepted()}
 	rate := k.carried.n / k.carried.at
-	if c.pause > 0 {
-		rate = max(rate, c.pace) // a mean with pauses in it is far below what is in flight
+	if c.pause > 0 || lowest <= 2 {
+		// A mean with pauses in it is far too low. And a cap of 1 is never refused,
+		// so it would not come to light if a pace could carry more.
+		rate = max(rate, c.pace)
 	}
 	load := g.latency * rate / g.unit
 	k.wait--

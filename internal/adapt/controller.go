@@ -125,7 +125,7 @@ func (c *Controller) Done(now time.Duration, t Ticket, o Outcome) {
 		c.learner.refused(now.Seconds(), t, o, c.lastOK)
 	case Unknown:
 		if c.learner != nil {
-			c.learner.unknown(t)
+			c.learner.unknown(now.Seconds(), t)
 		}
 	}
 }

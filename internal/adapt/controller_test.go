@@ -207,3 +207,16 @@ func TestARefusalAfterALongPauseDoesNotStallTheHost(t *testing.T) {
 	}
 	assert.Less(t, h.now, time.Hour+time.Minute)
 }
+
+func TestCallsAbandonedDuringAStopDoNotCountAsAccepted(t *testing.T) {
+	h := newHost()
+	h.run(20 * time.Second)
+	for !h.learner.stopped {
+		h.answer(Outcome{Kind: Refused})
+	}
+	for range 1000 { // as when a breaker opens on a long queue
+		h.Done(h.now, h.send(true), Outcome{})
+	}
+	h.answer(Outcome{Kind: Accepted})
+	assert.InEpsilon(t, 100, h.Rate(), 0.1)
+}

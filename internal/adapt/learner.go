@@ -94,8 +94,11 @@ func (l *learner) accepted(now float64, t Ticket, latency float64) {
 }
 
 // unknown takes back what was presumed of a call.
-func (l *learner) unknown(t Ticket) {
+func (l *learner) unknown(now float64, t Ticket) {
 	l.pacer.rewind(float64(t.gained))
+	if neverLeft := now-t.at < l.gauge.trip/4; neverLeft || l.stopped {
+		l.trace.refuse(t) // any other has most likely used the server's capacity
+	}
 	if l.stopped && t.serial == l.stop.scout.serial {
 		// It may never have left, so the next need not wait for its answer.
 		l.stop.scout, l.pacer.next = Ticket{}, min(l.pacer.next, t.at)

@@ -29,10 +29,11 @@ import (
 
 // As docs/limits.md and docs/http.md state them.
 const (
-	maxHosts    = 1 << 20
-	maxScopes   = 1 << 16
-	maxWaiters  = 1 << 20
-	maxAccounts = 4096
+	maxHosts     = 1 << 20
+	maxScopes    = 1 << 16
+	maxWaiters   = 1 << 20
+	maxAccounts  = 4096
+	maxAllScopes = 1 << 20
 )
 
 const megabyte = 1 << 20
@@ -296,5 +297,19 @@ func TestAValueIsAcceptedAtItsBoundAndRefusedPastIt(t *testing.T) {
 			assert.NoError(t, c.try(c.most), c.named)
 			assert.ErrorContains(t, c.try(c.most+1), c.named)
 		}
+	})
+}
+
+func TestScopesAreBoundedAcrossHostsToo(t *testing.T) {
+	underMemoryCap(t, 700, func(t *testing.T) {
+		weigh, l, calls := weigher(t), newLimiter(t, limiter.Config{}), 0
+		call := func(name string) error {
+			calls++
+			return l.Wait(limiter.WithScope(context.Background(), name), "host"+strconv.Itoa(calls%100))
+		}
+		flood(t, maxAllScopes, "too many scopes on all hosts: at most 1048576", call)
+		weigh(maxAllScopes, "scopes")
+		time.Sleep(2 * time.Minute)
+		require.NoError(t, call("newcomer"))
 	})
 }

@@ -14,7 +14,7 @@ local ROUGH_ENTRIES = 16 -- while there are shares, which do not go by the log
 local BATCH_PART = 1 / 16 -- of a burst that may be leased before it is needed
 local NEVER = 100 * 365 * 86400
 
--- A member is an array, since naming its fields would double the cost of a report.
+-- A member is an array, since naming its fields would nearly double the cost of a report.
 -- Those from COST on are there only while the process is calling the host.
 local SEQ, SEEN, LIMITS, COST, DEMAND, SHARE, LEASE, NEED, SINCE = 1, 2, 3, 4, 5, 6, 7, 8, 9
 

@@ -360,7 +360,7 @@ func TestReconfigureAddsAndRemovesGlobalForCallsThatAreAsleep(t *testing.T) {
 	})
 }
 
-func TestIdleHostsAreDroppedAndManyShareARoundTrip(t *testing.T) {
+func TestManyHostsStartAtOnceAndAreDroppedWhenIdle(t *testing.T) {
 	simulate(t, func(w *world) {
 		p := w.process(limiter.Config{Default: perSecond(100)})
 		for i := range 300 {

@@ -1,0 +1,156 @@
+package soak
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+var page = payload(0, 300)
+
+// A server has a limit that it tells nobody, or a quota that it does, and breaks down at times.
+type server struct {
+	hidden  *rate.Limiter
+	refusal int // the status for a call over the hidden limit
+
+	mu        sync.Mutex
+	downUntil time.Time
+	outage    int // a status, or 0 for failed dials
+	window    time.Time
+	used      map[string]int // of the quota, by account
+}
+
+const (
+	quotaSize   = 10
+	quotaWindow = 20 * time.Second
+)
+
+func newServers() map[string]*server {
+	servers := map[string]*server{}
+	for _, host := range hosts {
+		servers[host] = &server{hidden: rate.NewLimiter(rate.Inf, 0)}
+	}
+	servers["b.test"] = &server{hidden: rate.NewLimiter(4, 4), refusal: http.StatusTooManyRequests}
+	servers["nginx.test"] = &server{hidden: rate.NewLimiter(5, 2), refusal: http.StatusServiceUnavailable}
+	return servers
+}
+
+func (s *server) breakFor(d time.Duration, dice *dice) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.downUntil, s.outage = time.Now().Add(d), pick(dice, 0, http.StatusBadGateway, http.StatusServiceUnavailable)
+}
+
+type answer struct {
+	status     int
+	header     http.Header
+	retryAfter time.Duration
+	pauses     stream // what retryAfter speaks of
+}
+
+// answer is decided as it arrives, so that the ledger and the limiter hear of it at one instant.
+func (w *world) answer(ctx context.Context, c *call) (answer, error) {
+	a := answer{status: http.StatusOK, header: http.Header{}, pauses: stream{host: c.host, scope: c.scope}}
+	if err := sleep(ctx, pick(w.dice, 0, 20*time.Millisecond, w.dice.upTo(200*time.Millisecond), w.dice.upTo(time.Second))); err != nil {
+		return a, err
+	}
+	if s := w.servers[c.host]; s != nil {
+		s.serve(c, &a)
+	}
+	switch {
+	case a.status == 0:
+		return a, &net.OpError{Op: "dial", Net: "tcp", Err: errServer}
+	case a.pauses.account != "":
+		w.saw("quota refusal")
+	case a.status != http.StatusOK || c.account != "":
+	case w.dice.oneIn(100):
+		return a, &net.OpError{Op: "read", Net: "tcp", Err: errServer}
+	case w.dice.oneIn(3000):
+		a.status, a.retryAfter = http.StatusTooManyRequests, pick(w.dice, 10*time.Minute, 3*time.Hour)
+	case w.dice.oneIn(50):
+		a.status = pick(w.dice, http.StatusTooManyRequests, http.StatusServiceUnavailable, http.StatusForbidden, http.StatusTeapot)
+		a.retryAfter = time.Duration(1+w.dice.below(20)) * time.Second
+	case w.dice.oneIn(25):
+		a.status = pick(w.dice, http.StatusTooManyRequests, http.StatusServiceUnavailable, http.StatusTeapot,
+			http.StatusInternalServerError, http.StatusNotFound)
+	}
+	return a, nil
+}
+
+func (s *server) serve(c *call, a *answer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch now := time.Now(); {
+	case now.Before(s.downUntil):
+		a.status = s.outage
+	case !s.hidden.Allow():
+		a.status = s.refusal
+	case c.account != "":
+		if window := now.Truncate(quotaWindow); !window.Equal(s.window) {
+			s.window, s.used = window, map[string]int{}
+		}
+		reset := s.window.Add(quotaWindow).Sub(now)
+		if s.used[c.account] += max(c.cost, 1); s.used[c.account] > quotaSize {
+			a.status, a.retryAfter, a.pauses = http.StatusForbidden, reset, stream{host: c.host, account: c.account}
+		}
+		a.header.Set("RateLimit-Limit", strconv.Itoa(quotaSize))
+		a.header.Set("RateLimit-Remaining", strconv.Itoa(max(0, quotaSize-s.used[c.account])))
+		a.header.Set("RateLimit-Reset", wholeSeconds(reset))
+	}
+}
+
+func wholeSeconds(d time.Duration) string {
+	return fmt.Sprint(int((d + time.Second - 1) / time.Second))
+}
+
+// network is the base transport.
+type network struct{ *world }
+
+func (w network) RoundTrip(req *http.Request) (*http.Response, error) {
+	c := callOf(req)
+	defer w.attempt(c)()
+	if req.Body != nil {
+		defer req.Body.Close()
+	}
+	w.mayPanic("base", 200)
+	if req.Body != nil && !w.dice.oneIn(5) { // some are answered unread
+		got, err := io.ReadAll(io.TeeReader(req.Body, uploadMeter{w.ledger, c.host}))
+		if err != nil {
+			return nil, err
+		}
+		if !bytes.Equal(got, c.body) {
+			w.t.Errorf("a request body of %d bytes arrived changed, with %d", len(c.body), len(got))
+		}
+	}
+	a, err := w.answer(req.Context(), c)
+	if err != nil {
+		return nil, err
+	}
+	if a.retryAfter > 0 {
+		a.header.Set("Retry-After", wholeSeconds(a.retryAfter))
+		w.ledger.pause(a.pauses, a.retryAfter)
+	}
+	var data []byte
+	if a.status == http.StatusOK {
+		data = page
+	}
+	return &http.Response{StatusCode: a.status, Header: a.header, Body: w.body(data), ContentLength: int64(len(data)), Request: req}, nil
+}
+
+type uploadMeter struct {
+	ledger *ledger
+	host   string
+}
+
+func (m uploadMeter) Write(p []byte) (int, error) {
+	m.ledger.record(stream{host: m.host, measure: uploaded}, len(p))
+	return len(p), nil
+}

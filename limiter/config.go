@@ -27,6 +27,9 @@ type Config struct {
 	HostCaps map[string]Caps
 	// MaxJobs caps the jobs that run at once; Start waits its turn. Zero means no cap.
 	MaxJobs int
+	// MaxHosts caps the hosts in use, and so the memory that a flood of new names
+	// can take: a call to one more is refused. Zero means 1,048,576.
+	MaxHosts int
 
 	// Aliases paces several hostnames as one. A key is a hostname, or
 	// "*.example.com" for every name under it; its value is the host that it

@@ -310,3 +310,14 @@ func TestAdmittedCallsAllocateNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestAHostPastMaxHostsIsRefusedUntilAnotherGoesIdle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLimiter(t, limiter.Config{MaxHosts: 2})
+		require.True(t, l.Allow("a") && l.Allow("b"))
+		assert.ErrorContains(t, l.Wait(t.Context(), "c"), "too many hosts: at most 2")
+		assert.True(t, l.Allow("a"))
+		time.Sleep(time.Minute)
+		assert.NoError(t, l.Wait(t.Context(), "c"))
+	})
+}

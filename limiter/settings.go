@@ -38,6 +38,7 @@ func newSettings(cfg Config) (s *settings, err error) {
 		inField("Default", validLimit(cfg.Default)),
 		inField("Global", validLimit(cfg.Global)),
 		inField("MaxJobs", notNegative(cfg.MaxJobs)),
+		inField("MaxHosts", notNegative(cfg.MaxHosts)),
 		inField("MaxSleep", notNegative(cfg.MaxSleep)),
 		inField("MaxRecordedBody", notNegative(cfg.MaxRecordedBody)),
 		within("Caps", validCaps(cfg.Caps)),
@@ -157,7 +158,7 @@ func (s *settings) callPolicy() pace.Policy {
 	caps := func(c Caps) pace.Caps { return pace.Caps{InFlight: c.InFlight, Scopes: mapValues(c.Scopes, limit)} }
 	return pace.Policy{
 		Default: limit(s.Default), Hosts: mapValues(s.Hosts, limit), Global: limit(s.Global),
-		Caps: caps(s.Caps), HostCaps: mapValues(s.HostCaps, caps), Learn: !s.NoLearning,
+		Caps: caps(s.Caps), HostCaps: mapValues(s.HostCaps, caps), Learn: !s.NoLearning, MaxHosts: s.MaxHosts,
 	}
 }
 
@@ -169,7 +170,7 @@ func (s *settings) bytePolicy() pace.Policy {
 		}
 		return meter.Rate(rate.Limit(c.BytesPerSecond), byteBurst(c.BytesPerSecond))
 	}
-	return pace.Policy{Default: limit(s.Caps), Hosts: mapValues(s.HostCaps, limit)}
+	return pace.Policy{Default: limit(s.Caps), Hosts: mapValues(s.HostCaps, limit), MaxHosts: s.MaxHosts}
 }
 
 func mapValues[From, To any](m map[string]From, convert func(From) To) map[string]To {

@@ -15,6 +15,7 @@ type Policy struct {
 	Caps     Caps
 	HostCaps map[string]Caps
 	Learn    bool
+	MaxHosts int // zero means DefaultMaxHosts
 }
 
 // Caps are a host's bounds other than its limit.

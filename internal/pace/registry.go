@@ -1,6 +1,7 @@
 package pace
 
 import (
+	"cmp"
 	"fmt"
 	"hash/maphash"
 	"strings"
@@ -13,9 +14,9 @@ import (
 
 // What one registry will hold. Nothing is evicted to make room.
 const (
-	MaxHosts   = 1 << 20
-	MaxScopes  = 1 << 16 // for each host
-	MaxWaiters = 1 << 20 // for each host
+	DefaultMaxHosts = 1 << 20
+	MaxScopes       = 1 << 16 // for each host
+	MaxWaiters      = 1 << 18 // for each host
 
 	MaxAllScopes = 1 << 20 // give or take those being added at that instant
 )
@@ -79,10 +80,10 @@ func (r *Registry) Host(key string) (*Host, error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.hosts.size >= MaxHosts {
+	if most := cmp.Or(r.policy.Load().MaxHosts, DefaultMaxHosts); r.hosts.size >= most {
 		r.sweepBatch()
-		if r.hosts.size >= MaxHosts && r.Find(key) == nil {
-			return nil, &FullError{"hosts", MaxHosts}
+		if r.hosts.size >= most && r.Find(key) == nil {
+			return nil, &FullError{"hosts", most}
 		}
 	}
 	return r.add(key), nil

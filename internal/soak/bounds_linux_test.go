@@ -31,7 +31,7 @@ import (
 const (
 	maxHosts     = 1 << 20
 	maxScopes    = 1 << 16
-	maxWaiters   = 1 << 20
+	maxWaiters   = 1 << 18
 	maxAccounts  = 4096
 	maxAllScopes = 1 << 20
 )
@@ -190,7 +190,7 @@ func TestAFloodOfScopesIsRefusedAndEvictsNoPausedScope(t *testing.T) {
 }
 
 func TestACallPastTheLongestQueueIsRefused(t *testing.T) {
-	throughEachDoor(t, 8000, 12000, func(t *testing.T, call door) {
+	throughEachDoor(t, 2500, 3500, func(t *testing.T, call door) {
 		weigh := weigher(t)
 		l := newLimiter(t, limiter.Config{Default: hostbucket.Rate(1000, 1)})
 		require.NoError(t, call(context.Background(), l, "a.test"))
@@ -205,7 +205,7 @@ func TestACallPastTheLongestQueueIsRefused(t *testing.T) {
 		require.Equal(t, maxWaiters, l.Snapshot()[0].Waiting)
 
 		began := time.Now()
-		require.ErrorContains(t, call(ctx, l, "a.test"), "too many calls waiting for one host: at most 1048576")
+		require.ErrorContains(t, call(ctx, l, "a.test"), "too many calls waiting for one host: at most 262144")
 		require.NoError(t, call(ctx, l, "b.test"))
 		require.Zero(t, time.Since(began))
 		cancel()

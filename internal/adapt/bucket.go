@@ -15,7 +15,7 @@ const (
 	// pushedShare is how much faster than the estimate a pace must be to explain a refusal.
 	pushedShare = 0.03
 	// fullCalls is how far under the size the level is taken to be at a refusal: it is within one call.
-	fullCalls = 0.7
+	fullCalls = 0.55
 	// solveRounds is how often rate and size are each found from the other.
 	solveRounds = 4
 	// openingTime is how much of the time before the first refusal sizes the bucket.

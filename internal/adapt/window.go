@@ -23,14 +23,15 @@ const (
 	marginNoise = 0.6
 	marginShare = 0.0025
 	marginCalls = 0.011
-	// strikeGrowth multiplies the margin for each surprise in a row. After
-	// maxStrikes of them, it is no window.
+	// strikeGrowth multiplies the margin for each surprise in a row, up to maxStrikes.
 	strikeGrowth = 1.6
 	maxStrikes   = 5
-	// Nor is one of under smallCalls, if its edge leaps by overrunShare. Rival
-	// clients of a bucket make small lumps, and then give way like that.
+	// Rival clients of a bucket make small lumps. So a window of under smallCalls is
+	// disproved by maxStrikes surprises, or if its edge leaps by overrunShare.
 	smallCalls   = 20.0
 	overrunShare = 0.1
+	// A larger one takes largeStrikes, since it echoes its own lump as a run of surprises.
+	largeStrikes = 15
 	// recoveryWeight is how far a long stop's end is believed over its last refusal.
 	recoveryWeight = 0.2
 )
@@ -117,8 +118,11 @@ func (w *window) measure(c *cycle, old float64, l lump, t *trace, g gauge) float
 	}
 	margin := (marginShare + g.calls(marginCalls)/w.size) * math.Pow(strikeGrowth, min(w.strikes, maxStrikes))
 	margin += marginNoise * min(c.noise, g.unit/w.size)
-	overrun := w.size < g.calls(smallCalls) && edge > (1+overrunShare)*old
-	if (w.strikes >= maxStrikes || overrun) && c.lag == 0 {
+	disproved := w.strikes >= largeStrikes
+	if w.size < g.calls(smallCalls) {
+		disproved = w.strikes >= maxStrikes || edge > (1+overrunShare)*old
+	}
+	if disproved && c.lag == 0 {
 		w.size = 0
 	}
 	// No margin need go below what the window has just carried.

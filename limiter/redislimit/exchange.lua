@@ -109,10 +109,19 @@ local function log_use(tokens, last, over)
   end
 end
 
+-- A stricter limit inherits an empty bucket at worst, and an overdraft that takes
+-- no longer to pay off than it would have. A window's log still keeps its ceiling.
+local function carry_debt(meter, was)
+  if meter.rate < was.rate or meter.burst < was.burst then
+    local overdraft = max(0, meter.debt - was.burst) * min(1, meter.rate / was.rate)
+    meter.debt = min(meter.debt, meter.burst + overdraft)
+  end
+end
+
 -- Limits that differ only in their count share a meter, at the strictest. So a
 -- change of limit is no way to a fresh burst.
 local function meters_in_force()
-  local texts, live = {}, {}
+  local texts, live, before = {}, {}, {}
   for _, member in pairs(members) do
     texts[member[LIMITS]] = true
   end
@@ -121,12 +130,16 @@ local function meters_in_force()
       local name = period == '0' and 'burst ' .. burst or 'per ' .. period
       local meter = meters[name] or {period = tonumber(period), debt = 0, log = {}, logged = 0}
       if not live[name] then
+        before[name] = meter.rate and {rate = meter.rate, burst = meter.burst}
         meter.count, meter.burst = math.huge, math.huge
       end
       meter.count, meter.burst = min(meter.count, tonumber(count)), min(meter.burst, tonumber(burst))
       meter.rate = meter.period > 0 and meter.count / meter.period or meter.count
       meters[name], live[name] = meter, meter
     end
+  end
+  for name, was in pairs(before) do
+    carry_debt(meters[name], was)
   end
   return live
 end

@@ -299,6 +299,28 @@ func TestProcessesThatDisagreeObeyTheStricter(t *testing.T) {
 	})
 }
 
+func TestALoweredLimitIsNotMadeToPayOffTheOldOnesBurst(t *testing.T) {
+	for _, tc := range []struct {
+		from, to    hostbucket.Limit
+		spent       int
+		least, most time.Duration
+	}{
+		{hostbucket.Per(5000, time.Hour), hostbucket.Per(100, time.Hour), 4000, time.Hour, time.Hour},
+		{perSecond(1000).WithBurst(1000), perSecond(2), 1000, time.Second, time.Second},
+		{hostbucket.Rate(1000, 10), hostbucket.Rate(1, 10), 5000, 5 * time.Second, 6 * time.Second},
+	} {
+		simulate(t, func(w *world) {
+			p := w.process(limiter.Config{Default: tc.from})
+			require.NoError(w, p.call(w.ctx, host, tc.spent))
+			require.NoError(w, p.SetLimit(host, tc.to))
+			time.Sleep(10 * ms)
+			w.process(limiter.Config{Default: tc.to}).took(host)
+			assert.GreaterOrEqual(w, w.now(), tc.least, tc.to)
+			assert.Less(w, w.now(), tc.most+500*ms, tc.to)
+		})
+	}
+}
+
 func TestAJobsLimitHoldsForTheFleetWhileTheJobRuns(t *testing.T) {
 	simulate(t, func(w *world) {
 		processes := w.fleet(2, perSecond(200))

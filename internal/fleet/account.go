@@ -63,6 +63,7 @@ type Account struct {
 	sentAt  time.Duration
 	calling bool // as of the last report
 	failed  bool // the last report got no answer
+	blind   bool // and a call has gone since
 }
 
 // NewAccount returns an account that has yet to report. Phase should be random, from 0 to 1.
@@ -129,7 +130,7 @@ func (a *Account) Take(now time.Duration, cost int) {
 	if a.used == 0 && a.sent == nil {
 		a.usedFrom = now
 	}
-	a.used, a.usedAt = a.used+cost, now
+	a.used, a.usedAt, a.blind = a.used+cost, now, a.failed
 	if a.lease.readyAt(now, cost) <= now {
 		a.lease.taken += cost
 	} else if a.drip.rate > 0 {

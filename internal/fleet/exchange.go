@@ -77,7 +77,7 @@ func (a *Account) Settle(now time.Duration, g *Grant) News {
 		a.askedAt, a.need = meter.Never, 0
 	}
 	later := g.NotBefore > 0 && (!a.Fresh(now) || now+g.NotBefore > max(now, a.notBefore)+time.Second)
-	a.failed, a.usedFrom, a.listedUntil = false, a.sentAt, now+limitsKept
+	a.failed, a.blind, a.usedFrom, a.listedUntil = false, false, a.sentAt, now+limitsKept
 	if a.calling {
 		a.adopt(now, r, g)
 	} else {
@@ -106,9 +106,9 @@ func onBeat(at time.Duration) time.Duration { return at.Round(50 * time.Millisec
 // fail keeps what the report said for the next one. If the ledger did read it,
 // calls are counted twice, which errs on the safe side.
 func (a *Account) fail(r *Report) News {
-	missed := a.askedAt != meter.Never || a.failed && r.Used > 0 || r.Lift || r.Pause > 0
+	missed := a.askedAt != meter.Never || a.blind || r.Lift || r.Pause > 0
 	a.pause.untold = a.pause.untold || r.Pause > 0
-	a.askedAt, a.failed, a.changed = meter.Never, a.calling, false
+	a.askedAt, a.failed, a.blind, a.changed = meter.Never, a.calling, false, false
 	if a.calling {
 		a.used += r.Used
 	}

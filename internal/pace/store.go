@@ -58,6 +58,15 @@ func (l *link) forecast(now time.Duration, cost int) bound {
 
 func (l *link) asking(now time.Duration) bool { return l.account.Asking(now, l.store.silentSince()) }
 
+// trouble is the last exchange's error. An idle link will have no next one to
+// clear it, so it goes by whether others have found the store working since.
+func (l *link) trouble() error {
+	if l.idle() && !l.store.troubled.Load() {
+		return nil
+	}
+	return l.err
+}
+
 func (l *link) idle() bool { return l == nil || l.account.Idle() }
 
 func (l *link) pause(now, until time.Duration) {
@@ -190,9 +199,9 @@ func (h *Host) fleetStatus(now time.Duration) *FleetStatus {
 	g := &h.registry.global
 	g.lock(now)
 	defer g.mu.Unlock()
-	st := &FleetStatus{Err: h.link.err}
+	st := &FleetStatus{Err: h.link.trouble()}
 	if g.limit != nil {
-		st.Err = cmp.Or(st.Err, g.link.err)
+		st.Err = cmp.Or(st.Err, g.link.trouble())
 	}
 	if now >= h.link.store.silentSince()+fleet.Patience {
 		st.Err = cmp.Or(st.Err, errSilent)

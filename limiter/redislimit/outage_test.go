@@ -109,6 +109,45 @@ func TestAProcessThatStartsDuringAnOutageTakesItsFractionAndSaysSoOnce(t *testin
 	})
 }
 
+func TestAHostThatWentIdleDuringAnOutageDoesNotReportItAfterwards(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.process(limiter.Config{Default: perSecond(400)})
+		w.fault.Store(refusing)
+		p.took(host)
+		time.Sleep(10 * time.Second)
+		assert.True(w, p.Snapshot()[0].Fleet.StoreDown, "nothing says otherwise yet")
+
+		w.fault.Store(healthy)
+		p.took(numbered(1))
+		for _, h := range p.Snapshot() {
+			assert.False(w, h.Fleet.StoreDown, h.Host)
+		}
+	})
+}
+
+func TestClosingTheClientAfterTheLastCallLogsNothing(t *testing.T) {
+	simulate(t, func(w *world) {
+		var log logLines
+		p := w.process(limiter.Config{Default: perSecond(400), Logger: slog.New(slog.NewTextHandler(&log, nil))})
+		p.took(host)
+		w.fault.Store(refusing)
+		time.Sleep(10 * time.Second)
+		assert.Zero(w, log.count("store down"))
+	})
+}
+
+func TestAnOutageIsLoggedThoughNoCallWaitsForAnAnswer(t *testing.T) {
+	simulate(t, func(w *world) {
+		var log logLines
+		p := w.process(limiter.Config{Default: perSecond(400), Logger: slog.New(slog.NewTextHandler(&log, nil))})
+		p.keepCalling(host, 1, 100*ms)
+		time.Sleep(time.Second)
+		w.fault.Store(refusing)
+		time.Sleep(2 * time.Second)
+		assert.Equal(w, 1, log.count("store down"))
+	})
+}
+
 func TestAHostWithNoLimitIsNotSlowedByAnOutage(t *testing.T) {
 	eachFault(t, func(w *world, fault int32) {
 		w.fault.Store(fault)

@@ -335,3 +335,17 @@ func TestNoCallIsLostWhileNamesChangeHands(t *testing.T) {
 	assert.EqualValues(t, workers*(1<<(2*rounds)-1)/3, s.sum("calls_total"))
 	assert.Zero(t, s["calls_in_progress"])
 }
+
+func TestAStartThatMaxJobsAbortsCountsAmongTheOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, limiter.Config{MaxJobs: 1}, 0)
+		_, err := r.Start(t.Context(), limiter.Replication{})
+		require.NoError(t, err)
+		_, err = r.Start(t.Context(), limiter.Replication{})
+		require.ErrorIs(t, err, limiter.ErrMaxSleep)
+
+		s := r.scrape()
+		assert.Equal(t, 1.0, s["aborts_total (other)"])
+		assert.NotContains(t, s, "aborts_total ", "Prometheus takes an empty label for none")
+	})
+}

@@ -44,7 +44,7 @@ func newLedger(maxHosts int) *ledger {
 
 func (l *ledger) record(e limiter.Event) {
 	a, _ := l.named.Load(e.Host)
-	if a == nil && !l.full.Load() {
+	if a == nil && !l.full.Load() && e.Host != "" { // a Start that MaxJobs held has no host
 		a = l.open(e.Host)
 	}
 	if a == nil || !a.record(&e) {

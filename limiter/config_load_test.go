@@ -240,6 +240,15 @@ func TestBadConfigNamesItsKeyAndChangesNothing(t *testing.T) {
 	}
 }
 
+func TestZeroInAnyUnitIsTheDefaultDuration(t *testing.T) {
+	for _, zero := range []string{"0", "0s", "0ns", "0d", "0 seconds", "0.0s", "0h0m0s"} {
+		cfg := typicalConfig()
+		assert.NoError(t, loadEnv(&cfg, "PACE_MAX_SLEEP="+zero), zero)
+		assert.Zero(t, cfg.MaxSleep, zero)
+	}
+	assert.Error(t, loadEnv(new(limiter.Config), "PACE_MAX_SLEEP=0 bananas"))
+}
+
 func TestConfigIsBoundedInSizeAndDepth(t *testing.T) {
 	var cfg limiter.Config
 	huge := "{" + strings.Repeat(" ", 8<<20) + "}"

@@ -115,15 +115,17 @@ func setText(v reflect.Value, text string) error {
 	return nil
 }
 
-var (
-	zeroDuration = regexp.MustCompile(`^0+ ?(?i:[nuµm]?s|m|h)?$`)
-	someDuration = regexp.MustCompile(`^([\d.]+\s*\pL+\s*)+$`)
-)
+var someDuration = regexp.MustCompile(`^([\d.]+\s*\pL+\s*)+$`)
 
 // parseDuration borrows the periods of limits, so that time is spelt one way throughout.
 func parseDuration(text string) (time.Duration, bool) {
-	if !someDuration.MatchString(text) || zeroDuration.MatchString(text) {
-		return 0, zeroDuration.MatchString(text)
+	if !someDuration.MatchString(text) {
+		return 0, strings.Trim(text, "0") == ""
+	}
+	if !strings.ContainsAny(text, "123456789") && strings.Contains(text, "0") {
+		// No period is zero, so only its units are put to the test.
+		_, ok := parseDuration(strings.ReplaceAll(text, "0", "1"))
+		return 0, ok
 	}
 	limit, err := hostbucket.ParseLimit("1/" + text)
 	_, period, _ := meter.Limit(limit).Window()

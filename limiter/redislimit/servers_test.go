@@ -177,6 +177,8 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	defer client.Close()
 	_, err := New(nil, Config{})
 	assert.ErrorContains(t, err, "client is nil")
+	_, err = New((*redis.ClusterClient)(nil), Config{})
+	assert.ErrorContains(t, err, "client is nil")
 	for _, fallback := range []float64{-0.1, 1.5, math.NaN()} {
 		_, err = New(client, Config{Fallback: fallback})
 		assert.ErrorContains(t, err, "Fallback")

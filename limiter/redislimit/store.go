@@ -15,6 +15,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"reflect"
 
 	"github.com/redis/go-redis/v9"
 
@@ -32,8 +33,9 @@ type Config struct {
 	// Empty means "hostpace".
 	Prefix string
 	// Fallback is the fraction of each limit that a process takes if it starts
-	// to call a host while Redis is down. One over the most processes that you
-	// run is always safe. Zero means 0.1.
+	// to call a host while Redis is down. At one over the most processes that you
+	// run, such newcomers together stay within the limit; they come on top of
+	// those that were already calling. Zero means 0.1.
 	Fallback float64
 }
 
@@ -42,10 +44,10 @@ type Config struct {
 type Store struct{ ledger *ledger }
 
 // New returns a Store on a single server, Sentinel or Cluster. It does not
-// connect, so a process can start while Redis is down. The client needs no
-// particular timeouts.
+// connect, so a process can start while Redis is down. The client's default
+// timeouts will do; no call waits for them.
 func New(client redis.UniversalClient, cfg Config) (*Store, error) {
-	if client == nil {
+	if v := reflect.ValueOf(client); client == nil || v.Kind() == reflect.Pointer && v.IsNil() {
 		return nil, errors.New("redislimit: the client is nil")
 	}
 	if valid := cfg.Fallback >= 0 && cfg.Fallback <= 1; !valid { // NaN is not

@@ -59,6 +59,10 @@ func Throttled(err error, after time.Duration) error { return attempt.MarkThrott
 // as long as cfg allows, and returns fn's last error. Refusals are waited out
 // for up to 90 minutes in all.
 //
+// A failure with a method RetryAfter() time.Duration, as a limiter's WaitError
+// has, is retried no sooner than that. If that is past the retry time, or over
+// 90 minutes away, it is returned at once.
+//
 // When ctx ends, or its deadline would pass during the next wait, Do returns at
 // once with an error that matches both the context's error and fn's last.
 func Do(ctx context.Context, cfg Config, fn func(context.Context) error) error {
@@ -100,7 +104,11 @@ func run(ctx context.Context, cfg Config, b *circuit.Breaker, start time.Time, f
 			throttled = circuit.Add(throttled, delay)
 			again = throttled <= maxThrottled
 		case attempt.Failure:
-			delay, again = budget.Failed(rules, time.Since(start))
+			now := time.Since(start)
+			delay, again = budget.Failed(rules, now)
+			if soonest := retryAfter(last); soonest > delay {
+				delay, again = soonest, again && soonest <= min(budget.Left(rules, now), maxThrottled)
+			}
 		}
 		if ctx.Err() != nil {
 			break
@@ -117,6 +125,18 @@ func run(ctx context.Context, cfg Config, b *circuit.Breaker, start time.Time, f
 		}
 	}
 	return stopped(ctx.Err(), last)
+}
+
+// retryAfter returns how long err says that another try would be in vain, or zero.
+func retryAfter(err error) time.Duration {
+	type timed interface {
+		error
+		RetryAfter() time.Duration
+	}
+	if t, ok := errors.AsType[timed](err); ok {
+		return t.RetryAfter()
+	}
+	return 0
 }
 
 // stopped is the error of a call that reason ended, after last if it was ever tried.

@@ -140,3 +140,30 @@ func TestABadConfigNamesItsField(t *testing.T) {
 		require.ErrorContains(t, err, want)
 	}
 }
+
+// notBefore is a failure that says when to come back, as a limiter.WaitError does.
+type notBefore time.Duration
+
+func (notBefore) Error() string               { return "not yet" }
+func (n notBefore) RetryAfter() time.Duration { return time.Duration(n) }
+
+func TestAFailureIsRetriedNoSoonerThanItSays(t *testing.T) {
+	for name, c := range map[string]struct {
+		cfg         retry.Config
+		after, took time.Duration
+		calls       int
+	}{
+		"within the retry time": {retry.Config{}, 12 * time.Second, 24 * time.Second, 3},
+		"past the retry time":   {retry.Config{}, time.Hour, 0, 1},
+		"bounded by count":      {retry.Config{MaxRetries: 2}, time.Hour, 2 * time.Hour, 3},
+		"too far off":           {retry.Config{MaxRetries: 2}, math.MaxInt64, 0, 1},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			failure := fmt.Errorf("fetch: %w", notBefore(c.after))
+			calls, took, err := play(t.Context(), c.cfg, failure)
+			assert.Same(t, failure, err)
+			assert.Equal(t, c.calls, calls)
+			assert.Equal(t, c.took, took)
+		})
+	}
+}

@@ -1,7 +1,9 @@
 package attempt
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/hostpace/hostpace/backoff"
@@ -68,18 +70,19 @@ func (b *Budget) Failed(c Config, now time.Duration) (delay time.Duration, again
 	if c.MaxRetries != 0 && retries >= c.MaxRetries {
 		return 0, false
 	}
-	delay = c.Backoff.Delay(retries)
-	if c.MaxTime == 0 {
-		if c.MaxRetries > 0 {
-			return delay, true
-		}
-		c.MaxTime = defaultMaxTime
-	}
-	left := c.MaxTime - (now - b.since)
+	left := b.Left(c, now)
 	if left <= 0 {
 		return 0, false
 	}
-	return min(delay, left), true
+	return min(c.Backoff.Delay(retries), left), true
+}
+
+// Left returns what remains of the retry time, once a failure has started it.
+func (b *Budget) Left(c Config, now time.Duration) time.Duration {
+	if c.MaxTime == 0 && c.MaxRetries > 0 {
+		return math.MaxInt64
+	}
+	return cmp.Or(c.MaxTime, defaultMaxTime) - (now - b.since)
 }
 
 // Refused records a refusal that asked for a wait of after, and returns how

@@ -106,6 +106,9 @@ func fetchAll(ctx context.Context, client *http.Client, pool *fetchpool.Pool[int
 	if err := context.Cause(ctx); !errors.Is(err, finished) {
 		return nil, err
 	}
+	if lost := pool.Dropped(); len(lost) > 0 { // they were the last, so no worker called Next again
+		return nil, fmt.Errorf("block %d: %w", lost[0].Key, fetchpool.ErrNoSource)
+	}
 	return got, nil
 }
 

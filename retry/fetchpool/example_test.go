@@ -39,6 +39,9 @@ func Example() {
 			pool.Done(r.Key, r.Source)
 		}
 	}
+	for _, r := range pool.Dropped() { // Len does not count these
+		log.Fatalf("no source has %v", r.Key)
+	}
 	// Output:
 	// fetching block-1 from mirror
 	// fetching block-1 from origin

@@ -169,6 +169,7 @@ func (p *Pool[K, S, C]) Dropped() []Request[K, S, C] {
 }
 
 // Len returns the number of wanted items, including those being fetched.
+// Dropped items are not counted, so a loop that ends at 0 must then call Dropped.
 func (p *Pool[K, S, C]) Len() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -323,3 +323,21 @@ func TestABadConfigNamesItsField(t *testing.T) {
 		assert.ErrorContains(t, err, "Config."+field)
 	}
 }
+
+func TestAnItemGoesAtOnceToItsOtherSourceWhenOneIsDroppedMidFetch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := filled(t, config{ItemRetryDelay: 24 * time.Hour}, 1000, "dead")
+		unanswered, err := p.Next(t.Context())
+		require.NoError(t, err)
+		require.NoError(t, p.Push(unanswered.Key, "other", 0))
+
+		began := time.Now()
+		for p.Len() > 1 {
+			r, err := p.Next(t.Context())
+			require.NoError(t, err)
+			p.Fail(r.Key, r.Source)
+		}
+		require.Less(t, time.Since(began), time.Hour)
+		assert.Equal(t, []request{{Key: unanswered.Key, Source: "other"}}, p.Batch())
+	})
+}

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/hostpace/hostpace/hostbucket"
+	"github.com/hostpace/hostpace/internal/alias"
 	"github.com/hostpace/hostpace/limiter"
 )
 
@@ -30,7 +31,7 @@ const (
 // Cloudant paces a Cloudant instance by its provisioned capacity. Each unit is
 // 100 reads, 50 writes and 5 global queries a second, and each class becomes a
 // scope that waits, pauses and learns by itself. Call it once for each instance,
-// with the hostname that requests use.
+// after setting cfg.Aliases: every name that is paced as this host is covered.
 //
 // _bulk_get and _bulk_docs cost one for each document, gzipped or not. A query
 // of a partition costs one read: Cloudant charges more for many rows, but that
@@ -44,7 +45,8 @@ func Cloudant(cfg limiter.Config, hostOrURL string, units int) (limiter.Config, 
 	if units < 1 || units > maxUnits {
 		return cfg, fmt.Errorf("capacity units must be from 1 to %d, not %d", maxUnits, units)
 	}
-	host, err := hostbucket.Key(hostOrURL)
+	aliases := aliasesOf(cfg)
+	host, err := aliases.Key(hostOrURL)
 	if err != nil {
 		return cfg, err
 	}
@@ -52,7 +54,7 @@ func Cloudant(cfg limiter.Config, hostOrURL string, units int) (limiter.Config, 
 
 	entry, caps := host, cfg.Caps
 	for name, existing := range cfg.HostCaps {
-		if key, _ := hostbucket.Key(name); key == host {
+		if key, _ := aliases.Key(name); key == host {
 			entry, caps = name, existing
 		}
 	}
@@ -65,7 +67,7 @@ func Cloudant(cfg limiter.Config, hostOrURL string, units int) (limiter.Config, 
 	cfg.HostCaps = hostCaps
 
 	cfg.Classify = amend(cfg.Classify, func(req *http.Request, class *limiter.Class) {
-		if key, _ := hostbucket.Key(req.URL.Host); key != host {
+		if key, _ := aliases.Key(req.URL.Host); key != host {
 			return
 		}
 		if scope, cost := charge(req); scope != "" {
@@ -73,6 +75,18 @@ func Cloudant(cfg limiter.Config, hostOrURL string, units int) (limiter.Config, 
 		}
 	})
 	return cfg, nil
+}
+
+// aliasesOf leaves out the entries that are at fault, which limiter.New will report.
+func aliasesOf(cfg limiter.Config) alias.Table {
+	aliases := alias.Table{}
+	for pattern, host := range cfg.Aliases {
+		from, badPattern := alias.Pattern(pattern)
+		if to, badHost := hostbucket.Key(host); badPattern == nil && badHost == nil {
+			aliases[from] = strings.Clone(to)
+		}
+	}
+	return aliases
 }
 
 // class returns the limit for n a second. Cloudant admits a request, whatever

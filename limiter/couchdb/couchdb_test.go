@@ -152,6 +152,25 @@ func TestCloudantKeepsWhatIsConfigured(t *testing.T) {
 	assert.Equal(t, 9, cloudant(t, limiter.Config{Caps: limiter.Caps{InFlight: 9}}, 1).HostCaps[instance].InFlight)
 }
 
+func TestCloudantCoversEveryAliasOfItsHost(t *testing.T) {
+	for _, named := range []string{instance, "a.nodes.example"} {
+		cfg, err := couchdb.Cloudant(limiter.Config{
+			Aliases:  map[string]string{"*.Nodes.example": instance},
+			HostCaps: map[string]limiter.Caps{"b.nodes.example": {InFlight: 7}},
+		}, named, 1)
+		require.NoError(t, err)
+		_, err = limiter.New(cfg)
+		require.NoError(t, err)
+		assert.Len(t, cfg.HostCaps["b.nodes.example"].Scopes, 3)
+
+		for host, scope := range map[string]string{instance: couchdb.Read, "c.nodes.example:443": couchdb.Read, "nodes.example": ""} {
+			req := request(t, "GET /db/doc", false)
+			req.URL.Host = host
+			assert.Equal(t, scope, cfg.Classify(req).Scope, host)
+		}
+	}
+}
+
 func TestCloudantNamesWhatIsWrong(t *testing.T) {
 	_, err := couchdb.Cloudant(limiter.Config{}, instance, 0)
 	assert.ErrorContains(t, err, "units")

@@ -116,9 +116,17 @@ func (b *Book) Done(now time.Duration, k Key, t Ticket, r Report, o Outcome) {
 }
 
 // heardNothing handles a request that brought no report. If it was served with no
-// quota in force, its route has none. Otherwise it may have been counted unseen.
+// quota in force or being counted, its route has none. Otherwise it may have been
+// counted unseen.
 func (b *Book) heardNothing(now time.Duration, a *account, k Key, t Ticket, o Outcome) {
 	r, gauges := a.open(now, k), a.expected(k)
+	counted := false
+	for _, g := range gauges {
+		counted = o.served() && g.count(now, t, b.sent) || counted
+	}
+	if counted {
+		return
+	}
 	inForce := func(g *gauge) bool { return t.at < g.due() }
 	if o.served() && (!r.known || !slices.ContainsFunc(gauges, inForce)) {
 		a.link(r, nil, t, b.sent)

@@ -333,3 +333,31 @@ func TestNoHistoryStallsABook(t *testing.T) {
 		})
 	})
 }
+
+func TestAQuotaThatOnlyRefusalsShowIsCountedForOneWindow(t *testing.T) {
+	for _, retryAfter := range []time.Duration{0, 30 * sec} {
+		var c client
+		empty := Report{[]Policy{{Limit: 10, Reset: 30 * sec, HasReset: true}}}
+		serve := func(tickets []Ticket) {
+			for _, ticket := range tickets {
+				c.answer(ticket, Report{})
+			}
+		}
+		c.call(Report{})
+		for range 3 {
+			c.refuse(empty, retryAfter)
+			c.now += 30 * sec
+			c.call(Report{})
+			out := c.flood()
+			require.Len(t, out, 10, "the nine that remain, and one to learn the next reset")
+			serve(out[:9])
+			c.end(out[9], empty, Outcome{Status: 429, Refused: true, RetryAfter: retryAfter})
+			assert.Equal(t, 30*sec, c.wait())
+		}
+
+		c.now += 30 * sec
+		c.call(Report{})
+		serve(c.flood())
+		assert.Len(t, c.flood(), 1000, "more than the limit was served, so it has gone")
+	}
+}

@@ -56,6 +56,9 @@ type gauge struct {
 
 	refill refill
 
+	announced bool // a response other than a refusal has shown it
+	counting  bool // believed is our own count, since only refusals show it
+
 	pausedUntil time.Duration // by Retry-After
 	roundsDown  bool          // the server has refused a request with a reset of 0
 	probeGap    time.Duration
@@ -110,6 +113,7 @@ func (g *gauge) emptyUntil(now time.Duration) time.Duration {
 // numbered sent.
 func (g *gauge) observe(now time.Duration, t Ticket, sent uint64, p Policy, o Outcome) {
 	turnedAway := o.Refused && p.Remaining == 0
+	g.announced, g.counting = g.announced || !turnedAway, false
 	if turnedAway && o.RetryAfter > 0 {
 		g.pausedUntil = max(g.pausedUntil, now+o.RetryAfter)
 		g.earliest = 0
@@ -186,6 +190,24 @@ func (g *gauge) read(now time.Duration, p Policy) (r reading, bounded bool) {
 		gap = max(gap, p.Window/time.Duration(p.Limit))
 	}
 	return reading{p.Remaining, now + min(gap, maxProbeGap), false}, false
+}
+
+// count takes the request t, served with no reading, off a quota that only refusals
+// show: the first after the reset starts a count from the limit. It reports false
+// if there is nothing to take it from.
+func (g *gauge) count(now time.Duration, t Ticket, sent uint64) bool {
+	if g.announced || g.limit == 0 {
+		return false
+	}
+	if !g.counting && t.at >= g.due() {
+		g.believe(reading{remaining: g.limit, reset: now}, sent)
+		g.counting, g.lost = true, 0
+	}
+	if !g.counting || g.believed.remaining == 0 {
+		return false
+	}
+	g.believed.remaining--
+	return true
 }
 
 // lose notes a request that may have been counted, but brought no reading.

@@ -19,7 +19,6 @@ import (
 	"os/signal"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/hostpace/hostpace/limiter"
 	"github.com/hostpace/hostpace/limiter/couchdb"
@@ -40,7 +39,6 @@ func main() {
 
 	base := http.DefaultTransport.(*http.Transport).Clone()
 	base.MaxIdleConnsPerHost = 100
-	base.ResponseHeaderTimeout = 5 * time.Minute // Client.Timeout would count our waits too
 	os.Exit(run(ctx, os.Args[1:], base, os.Stdout, os.Stderr))
 }
 
@@ -58,7 +56,7 @@ func run(ctx context.Context, args []string, base http.RoundTripper, stdout, std
 		return exitUsage
 	}
 
-	transport := lim.Transport(base)
+	transport := lim.Transport(stallGuard{base})
 	var all []*replication
 	for _, s := range opts.specs {
 		all = append(all, newReplication(s, opts.tuning, transport))

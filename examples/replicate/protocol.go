@@ -69,6 +69,7 @@ func (db database) changes(ctx context.Context, since seq, limit int, only filte
 	feed := struct {
 		Results []struct {
 			ID      string
+			Seq     seq
 			Changes []struct{ Rev string }
 		}
 		Last    seq `json:"last_seq"`
@@ -81,6 +82,11 @@ func (db database) changes(ctx context.Context, since seq, limit int, only filte
 		return page{}, fmt.Errorf("%s/_changes gave no results or no last_seq", db.endpoint)
 	}
 	p := page{docs: len(feed.Results), last: feed.Last, pending: feed.Pending}
+	if only.name() != "" && p.docs >= limit {
+		// Once a filtered page is full, CouchDB 3.3 lets its shards run on, so that
+		// last_seq and pending can pass over changes that it never sent.
+		p.last, p.pending = feed.Results[p.docs-1].Seq, max(p.pending, 1)
+	}
 	for _, row := range feed.Results {
 		for _, change := range row.Changes {
 			p.leaves = append(p.leaves, ref{row.ID, change.Rev})

@@ -269,6 +269,22 @@ func TestRealFiltersAndRecreation(t *testing.T) {
 	s.requireEqual("target")
 }
 
+func TestRealSelectorMissesNothingInAShardedSource(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, testserver.NginxConfig{})
+	_, _, err := s.admin.Call(http.MethodPut, "source?q=8", nil)
+	require.NoError(t, err)
+	var docs []json.RawMessage
+	for i := range 120 {
+		docs = append(docs, fmt.Appendf(nil, `{"_id": "%d", "_rev": "1-a", "wanted": %t}`, i, i%3 == 0))
+	}
+	s.load(docs...)
+
+	got := runProgram(t.Context(), s.base, "-batch=3", s.doc("target", `, "selector": {"wanted": true}`))
+	require.Zero(t, got.status, got.stderr)
+	assert.Len(t, slices.Collect(maps.Keys(dump(t, s.admin, "target"))), 40)
+}
+
 func TestDemoFindsTheLimitAndChecksItsCopies(t *testing.T) {
 	t.Parallel()
 	out, err := program(t.Context()).CombinedOutput()

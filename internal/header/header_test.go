@@ -82,6 +82,8 @@ func dialects() []example {
 			RateLimit-Policy: "hour";q=1000;w=3600, "slots";q=4;qu="concurrent-requests"
 			RateLimit-Policy: "a,;b";q=10;w=5, "bytes";q=99;qu="content-bytes"`,
 			want{policy("a,;b", 1, 10, 2*sec, 5*sec), policy("hour", 3, 1000, 4*sec, time.Hour), policy("bytes", 9, 99, sec, 0)}},
+		{"draft 12", "RateLimit: burst;a=50;w=30;c=5\nRateLimit-Policy: burst;q=100;w=60",
+			want{policy("burst", 50, 100, 30*sec, 60*sec)}},
 		{"draft 07", "RateLimit: limit=100, remaining=50, reset=5\nRateLimit-Policy: 10;w=1, 100;w=60",
 			want{policy("", 50, 100, 5*sec, 60*sec)}},
 		{"draft 06", "RateLimit-Limit: 100, 100;w=60\nRateLimit-Remaining: 50\nRateLimit-Reset: 5",

@@ -63,13 +63,15 @@ type reader struct {
 type fields struct{ name, remaining, limit, reset, window string }
 
 // combined reads the RateLimit field: a dictionary in draft 07, and from draft 08 a
-// list of named policies, which RateLimit-Policy describes.
+// list of named policies, which RateLimit-Policy describes. Draft 12 renames r and t
+// to a and w.
 func (r *reader) combined(lines []string) {
 	var dictionary fields
 	for item := range items(lines) {
 		name, params := cut(item, ';')
-		if remaining := param(params, ';', "r"); remaining != "" {
-			f := fields{name: strings.Trim(name, `"`), remaining: remaining, reset: param(params, ';', "t")}
+		if remaining := cmp.Or(param(params, ';', "r"), param(params, ';', "a")); remaining != "" {
+			reset := cmp.Or(param(params, ';', "t"), param(params, ';', "w"))
+			f := fields{name: strings.Trim(name, `"`), remaining: remaining, reset: reset}
 			policy := r.policy(f.name)
 			f.limit, f.window = param(policy, ';', "q"), param(policy, ';', "w")
 			// A slot comes back when a request ends, not at a reset. A quota of bytes

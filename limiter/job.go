@@ -85,7 +85,7 @@ func (s *settings) limitsOf(r Replication) (map[string][]meter.Limit, error) {
 			}
 			return nil
 		}
-		key, err := s.aliases.key(e.URL)
+		key, err := s.aliases.Key(e.URL)
 		if err == nil {
 			limits[strings.Clone(key)] = append(limits[key], limit)
 		}

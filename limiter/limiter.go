@@ -72,7 +72,7 @@ func (l *Limiter) Reconfigure(cfg Config) error {
 // SetLimit replaces a host's entry in Config.Hosts, for the calls that are
 // already asleep too. The zero Limit removes the entry, so that Default applies.
 func (l *Limiter) SetLimit(hostOrURL string, limit hostbucket.Limit) error {
-	key, err := l.settings.Load().aliases.key(hostOrURL)
+	key, err := l.settings.Load().aliases.Key(hostOrURL)
 	if err != nil {
 		return ours(err)
 	}
@@ -164,7 +164,7 @@ func (l *Limiter) host(s *settings, hostOrURL string) (*pace.Host, error) {
 			return h, nil
 		}
 	}
-	key, err := s.aliases.key(hostOrURL)
+	key, err := s.aliases.Key(hostOrURL)
 	if err != nil {
 		return nil, ours(err)
 	}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/hostpace/hostpace/hostbucket"
+	"github.com/hostpace/hostpace/internal/alias"
 	"github.com/hostpace/hostpace/internal/meter"
 	"github.com/hostpace/hostpace/internal/pace"
 	"github.com/hostpace/hostpace/internal/seats"
@@ -28,7 +29,7 @@ const (
 // filled in and its maps by key. It never changes.
 type settings struct {
 	Config
-	aliases  aliases
+	aliases  alias.Table
 	observer func(Event)
 }
 
@@ -73,10 +74,10 @@ func newSettings(cfg Config) (s *settings, err error) {
 }
 
 // byKey respells a map's hosts as keys. Errors never quote them, since they may be URLs.
-func byKey[V any](a aliases, field string, entries map[string]V) (map[string]V, error) {
+func byKey[V any](a alias.Table, field string, entries map[string]V) (map[string]V, error) {
 	keyed := make(map[string]V, len(entries))
 	for _, hostOrURL := range slices.Sorted(maps.Keys(entries)) {
-		key, err := a.key(hostOrURL)
+		key, err := a.Key(hostOrURL)
 		if err != nil {
 			return nil, inField(field, err)
 		}

@@ -429,3 +429,15 @@ func TestTheSnapshotShowsAFullStartingWindow(t *testing.T) {
 		assert.Zero(t, statusOf(t, l, host).LearnedInFlight)
 	})
 }
+
+func TestACheapHostDoesNotJumpTheGlobalQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLimiter(t, limiter.Config{Global: hostbucket.Rate(1, 10)})
+		require.NoError(t, l.WaitN(t.Context(), "costly", 5))
+		go func() { assert.NoError(t, l.WaitN(t.Context(), "costly", 10)) }()
+		synctest.Wait()
+		assert.False(t, l.Allow("cheap"), "five tokens are there, but another host is saving up")
+		time.Sleep(6 * time.Second)
+		assert.True(t, l.Allow("cheap"))
+	})
+}

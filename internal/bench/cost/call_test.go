@@ -118,7 +118,7 @@ func BenchmarkBesidePeers(b *testing.B) {
 			l := newLimiter(b, limiter.Config{Default: limit})
 			store, err := memorystore.New(&peerLimit)
 			require.NoError(b, err)
-			defer store.Close(ctx) //nolint:errcheck // it only stops a goroutine
+			defer store.Close(ctx)
 			take := func(i int) bool { _, _, _, ok, _ := store.Take(ctx, hosts[i]); return ok }
 			for i := range hosts {
 				require.True(b, l.Allow(hosts[i]) && take(i))

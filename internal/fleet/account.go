@@ -138,6 +138,14 @@ func (a *Account) Take(now time.Duration, cost int) {
 	}
 }
 
+// Renew has the next report ask again for tokens that a call has yet to use,
+// which keeps the process's turn.
+func (a *Account) Renew(cost int) {
+	if a.lease.tokens > 0 && !a.terms.Sharing {
+		a.need = max(a.need, cost)
+	}
+}
+
 // NotBefore returns a time before which the fleet's limits cannot let a call go.
 func (a *Account) NotBefore(now time.Duration, cost int) time.Duration {
 	if !a.Fresh(now) || cost < a.notBeforeN {

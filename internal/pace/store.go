@@ -120,7 +120,25 @@ func (h *Host) shareLimits(now time.Duration) {
 func (h *Host) report() fleet.Report {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.link.report(h.registry.Now(), h.key, h.queue != nil)
+	now := h.registry.Now()
+	if h.queue != nil && h.registry.global.isNext(now, &h.queue.globalSeat) {
+		h.link.account.Renew(h.queue.globalSeat.cost)
+	}
+	return h.link.report(now, h.key, h.queue != nil)
+}
+
+// holdFor is how near the global limit's next token must be for a host to hold on to its own.
+const holdFor = time.Second
+
+// isNext reports whether a host is about to have its turn. It then keeps its own
+// token meanwhile, or processes would each hold one of the two and never both.
+func (g *global) isNext(now time.Duration, seat *globalSeat) bool {
+	if !seat.taken || g.forecast(now, backlog{}, seat.cost).at > now+holdFor {
+		return false
+	}
+	g.lock(now)
+	defer g.mu.Unlock()
+	return g.seats.Head().Value == seat
 }
 
 func (h *Host) settle(g *fleet.Grant) fleet.News {

@@ -197,7 +197,8 @@ local function enter()
   old = old and old[COST] and old
   local me = {report.seq, now, report.limits}
   if report.cost > 0 then
-    local since = old and old[NEED] > 0 and old[SINCE] or now
+    local unserved = old and (old[NEED] > 0 or old[LEASE] > 0 and report.used == 0)
+    local since = unserved and old[SINCE] or now
     me = {report.seq, now, report.limits, report.cost, report.demand, report.share, 0, report.need, since}
   end
   members[report.id] = (me[COST] or me[LIMITS] ~= '') and me or nil

@@ -365,6 +365,25 @@ func TestGlobalHoldsAcrossHostsAndProcesses(t *testing.T) {
 	}
 }
 
+func TestCallsThatNeedCountedTokensOfBothHostAndGlobalGetThem(t *testing.T) {
+	for _, tc := range []struct{ perHost, global, processes, hosts int }{
+		{5, 4, 20, 1}, {4, 5, 5, 1}, {2, 1, 3, 1}, {1, 2, 4, 3},
+	} {
+		simulate(t, func(w *world) {
+			for range tc.processes {
+				p := w.process(limiter.Config{Default: perSecond(tc.perHost), Global: perSecond(tc.global)})
+				for i := range tc.hosts {
+					p.keepCalling(numbered(i), 1, 0)
+				}
+			}
+			ceiling := min(tc.global, tc.perHost*tc.hosts)
+			time.Sleep(2 * time.Second)
+			assert.Greater(w, w.rateOver(10*time.Second), 0.75*float64(ceiling), tc)
+			assert.LessOrEqual(w, w.peak(time.Second, 0), ceiling, tc)
+		})
+	}
+}
+
 func TestReconfigureAddsAndRemovesGlobalForCallsThatAreAsleep(t *testing.T) {
 	simulate(t, func(w *world) {
 		processes := w.fleet(2, perSecond(200))

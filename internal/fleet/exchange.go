@@ -127,7 +127,7 @@ func (a *Account) adopt(now time.Duration, r *Report, g *Grant) {
 	a.changed = a.changed || g.Share < r.Share*3/4
 
 	if g.Tokens > 0 {
-		a.lease = lease{tokens: g.Tokens, atOnce: g.AtOnce, rate: g.Rate, from: now + g.Wait}
+		a.lease = lease{tokens: g.Tokens, atOnce: g.AtOnce, rate: g.Pace, from: now + g.Wait}
 		a.lease.until = a.lease.tokenAt(g.Tokens) + g.Grace
 		if !g.Sharing {
 			a.lease.taken = a.used // by calls that gave up waiting for it

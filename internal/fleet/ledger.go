@@ -63,7 +63,8 @@ type Grant struct {
 	Share   float64
 
 	Tokens int           // leased
-	AtOnce int           // of them; the rest follow at Rate
+	AtOnce int           // of them
+	Pace   float64       // tokens a second, at which the rest follow
 	Wait   time.Duration // until the lease begins, or without one, until the process's turn
 	Grace  time.Duration // how long after its last token the lease ends
 

@@ -325,8 +325,13 @@ local function lease(me, live, fleet, grant, horizon)
   grant.tokens = me[NEED] + max(0, floor(extra))
   grant.at_once = min(grant.tokens, max(me[NEED], floor(at_once)))
   me[LEASE], me[NEED] = grant.tokens, 0
+  -- The rest follow at the pace of the meters that lack them, and not of a quota that has plenty.
+  grant.pace = math.huge
   for _, meter in pairs(live) do
     meter.debt = meter.debt + grant.tokens
+    if meter.debt + fleet.ahead > meter.burst then
+      grant.pace = min(grant.pace, meter.rate)
+    end
   end
 end
 
@@ -430,7 +435,8 @@ local me, old = enter()
 local live = meters_in_force()
 settle(old, live)
 local grant = {
-  rate = 0, processes = 0, share = 0, tokens = 0, at_once = 0, wait = 0, grace = REPORT_EVERY, retry = 0, not_before = 0,
+  rate = 0, processes = 0, share = 0, tokens = 0, at_once = 0, pace = 0,
+  wait = 0, grace = REPORT_EVERY, retry = 0, not_before = 0,
 }
 if next(live) then
   divide(me, live, grant, not old and report.member == 0)
@@ -446,5 +452,5 @@ end
 return {
   micros(record.pause - now), record.lifts, tostring(grant.rate), grant.processes,
   grant.sharing and 1 or 0, tostring(grant.share), grant.tokens, grant.at_once,
-  micros(grant.wait), micros(grant.grace), micros(grant.retry), micros(grant.not_before),
+  micros(grant.wait), micros(grant.grace), micros(grant.retry), micros(grant.not_before), tostring(grant.pace),
 }

@@ -100,14 +100,14 @@ var errNotAGrant = errors.New("the reply is not the script's")
 
 func decode(cmd *redis.Cmd) fleet.Grant {
 	v, err := cmd.Float64Slice()
-	if err != nil || len(v) != 12 {
+	if err != nil || len(v) != 13 {
 		return fleet.Grant{Err: errNotAGrant}
 	}
 	micros := func(n float64) time.Duration { return time.Duration(n) * time.Microsecond }
 	return fleet.Grant{
 		Pause: micros(v[0]), Lifts: int64(v[1]), Rate: v[2], Processes: int(v[3]),
 		Sharing: v[4] == 1, Share: v[5], Tokens: int(v[6]), AtOnce: int(v[7]),
-		Wait: micros(v[8]), Grace: micros(v[9]), Retry: micros(v[10]), NotBefore: micros(v[11]),
+		Wait: micros(v[8]), Grace: micros(v[9]), Retry: micros(v[10]), NotBefore: micros(v[11]), Pace: v[12],
 	}
 }
 

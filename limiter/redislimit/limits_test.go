@@ -338,16 +338,18 @@ func TestAJobsLimitHoldsForTheFleetWhileTheJobRuns(t *testing.T) {
 }
 
 func TestARateAndAQuotaHoldTogether(t *testing.T) {
-	simulate(t, func(w *world) {
-		for _, p := range w.fleet(3, perSecond(100)) {
-			_, err := p.Start(w.ctx, limiter.Replication{Source: limiter.Endpoint{URL: host, Limit: hostbucket.Per(500, time.Hour)}})
-			require.NoError(w, err)
-			busy(p)
-		}
-		time.Sleep(7 * time.Second)
-		assert.LessOrEqual(w, w.peak(time.Second, 0), 100)
-		assert.Equal(w, 500, w.peak(time.Hour, 0))
-	})
+	for processes := 1; processes <= 3; processes++ {
+		simulate(t, func(w *world) {
+			for _, p := range w.fleet(processes, perSecond(100)) {
+				_, err := p.Start(w.ctx, limiter.Replication{Source: limiter.Endpoint{URL: host, Limit: hostbucket.Per(500, time.Hour)}})
+				require.NoError(w, err)
+				busy(p)
+			}
+			time.Sleep(7 * time.Second)
+			assert.LessOrEqual(w, w.peak(time.Second, 0), 100, processes)
+			assert.Equal(w, 500, w.peak(time.Hour, 0), processes)
+		})
+	}
 }
 
 func TestGlobalHoldsAcrossHostsAndProcesses(t *testing.T) {

@@ -183,7 +183,7 @@ func (w *world) awaitSynced(value string) {
 func (w *world) assertNoFaster(event string, perSecond, burst float64) {
 	w.t.Helper()
 	for i, at := range w.events.times(event) {
-		elapsed := at.Sub(w.started)
+		elapsed := at.Sub(w.started) + 2*time.Millisecond // Per lets a call go that early
 		require.LessOrEqual(w.t, float64(i+1), burst+perSecond*elapsed.Seconds(), "%q after %v", event, elapsed)
 	}
 }

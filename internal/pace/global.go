@@ -124,10 +124,13 @@ func (g *global) schedule() {
 }
 
 func (g *global) wakeHead() {
+	var next *Host
 	g.mu.Lock()
-	head := g.seats.Head()
+	if head := g.seats.Head(); head != nil {
+		next = head.Value.host
+	}
 	g.mu.Unlock()
-	if head != nil {
-		head.Value.host.wake()
+	if next != nil {
+		next.wake()
 	}
 }

@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -29,11 +28,8 @@ import (
 
 // As docs/limits.md and docs/http.md state them.
 const (
-	maxHosts     = 1 << 20
-	maxScopes    = 1 << 16
-	maxWaiters   = 1 << 18
-	maxAccounts  = 4096
-	maxAllScopes = 1 << 20
+	maxScopes   = 1 << 16
+	maxAccounts = 4096
 )
 
 const megabyte = 1 << 20
@@ -44,8 +40,7 @@ var isChild = flag.Bool("soak.child", false, "set by the tests themselves, in a 
 // kernel refuses more memory than this.
 func underMemoryCap(t *testing.T, megabytes int, test func(*testing.T)) {
 	info, _ := debug.ReadBuildInfo()
-	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	if race {
+	if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		megabytes *= 4 // for the detector's own
 	}
 	if *isChild {
@@ -58,9 +53,6 @@ func underMemoryCap(t *testing.T, megabytes int, test func(*testing.T)) {
 		debug.SetGCPercent(50)
 		synctest.Test(t, test)
 		return
-	}
-	if megabytes > 1000 && (race || !*heavy) {
-		t.Skip("takes gigabytes: run it with -soak.heavy, and without -race")
 	}
 	only := "^" + strings.ReplaceAll(t.Name(), "/", "$/^") + "$"
 	out, err := exec.CommandContext(t.Context(), os.Args[0], "-test.run", only, "-test.v", "-test.timeout=5m", "-soak.child").CombinedOutput()
@@ -143,34 +135,6 @@ func flood(t *testing.T, room int, refusal string, call func(name string) error)
 	require.Zero(t, time.Since(began))
 }
 
-func TestAFloodOfHostnamesIsRefusedAndEvictsNoThrottledHost(t *testing.T) {
-	throughEachDoor(t, 700, 1600, func(t *testing.T, call door) {
-		ctx, weigh := context.Background(), weigher(t)
-		l := newLimiter(t, limiter.Config{
-			Default: hostbucket.Per(10, time.Second),
-			Hosts:   map[string]hostbucket.Limit{"spent.test": hostbucket.Per(1, 24*time.Hour)},
-		})
-		pause(t, ctx, l, "paused.test")
-		require.NoError(t, call(ctx, l, "spent.test"))
-		stillThrottled := func() {
-			require.ErrorIs(t, call(impatient, l, "paused.test"), limiter.ErrMaxSleep)
-			require.ErrorIs(t, call(impatient, l, "spent.test"), limiter.ErrMaxSleep)
-		}
-
-		flood(t, maxHosts-2, "too many hosts: at most 1048576", func(name string) error { return call(ctx, l, name) })
-		weigh(maxHosts, "hosts")
-		stillThrottled()
-		require.NoError(t, call(ctx, l, "flood-0.test"), "a host that has a place keeps it")
-
-		time.Sleep(2 * time.Minute)
-		for range maxHosts / 100 {
-			require.NoError(t, call(ctx, l, "newcomer.test"))
-		}
-		assert.Less(t, weigh(3, "hosts left"), 2*megabyte)
-		stillThrottled()
-	})
-}
-
 func TestAFloodOfScopesIsRefusedAndEvictsNoPausedScope(t *testing.T) {
 	throughEachDoor(t, 200, 200, func(t *testing.T, call door) {
 		in := limiter.WithScope
@@ -186,31 +150,6 @@ func TestAFloodOfScopesIsRefusedAndEvictsNoPausedScope(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		require.NoError(t, call(in(ctx, "newcomer"), l, "a.test"))
 		require.ErrorIs(t, call(in(impatient, "paused"), l, "a.test"), limiter.ErrMaxSleep)
-	})
-}
-
-func TestACallPastTheLongestQueueIsRefused(t *testing.T) {
-	throughEachDoor(t, 2500, 3500, func(t *testing.T, call door) {
-		weigh := weigher(t)
-		l := newLimiter(t, limiter.Config{Default: hostbucket.Rate(1000, 1)})
-		require.NoError(t, call(context.Background(), l, "a.test"))
-		ctx, cancel := context.WithCancel(context.Background())
-		defer cancel()
-		var waiters sync.WaitGroup
-		for range maxWaiters {
-			waiters.Go(func() { _ = call(ctx, l, "a.test") })
-		}
-		synctest.Wait()
-		weigh(maxWaiters, "waiters")
-		require.Equal(t, maxWaiters, l.Snapshot()[0].Waiting)
-
-		began := time.Now()
-		require.ErrorContains(t, call(ctx, l, "a.test"), "too many calls waiting for one host: at most 262144")
-		require.NoError(t, call(ctx, l, "b.test"))
-		require.Zero(t, time.Since(began))
-		cancel()
-		waiters.Wait()
-		require.NoError(t, call(context.Background(), l, "a.test"))
 	})
 }
 
@@ -297,19 +236,5 @@ func TestAValueIsAcceptedAtItsBoundAndRefusedPastIt(t *testing.T) {
 			assert.NoError(t, c.try(c.most), c.named)
 			assert.ErrorContains(t, c.try(c.most+1), c.named)
 		}
-	})
-}
-
-func TestScopesAreBoundedAcrossHostsToo(t *testing.T) {
-	underMemoryCap(t, 700, func(t *testing.T) {
-		weigh, l, calls := weigher(t), newLimiter(t, limiter.Config{}), 0
-		call := func(name string) error {
-			calls++
-			return l.Wait(limiter.WithScope(context.Background(), name), "host"+strconv.Itoa(calls%100))
-		}
-		flood(t, maxAllScopes, "too many scopes on all hosts: at most 1048576", call)
-		weigh(maxAllScopes, "scopes")
-		time.Sleep(2 * time.Minute)
-		require.NoError(t, call("newcomer"))
 	})
 }

@@ -2,7 +2,7 @@
 // harder than its own tests do: over a simulated week, on real sockets, and at
 // each of its stated bounds. For longer runs:
 //
-//	go test ./internal/soak -soak.seed=0 -soak.scale=10 -soak.heavy -v
+//	go test -tags heavy ./internal/soak -soak.seed=0 -soak.scale=10 -v
 package soak
 
 import (
@@ -23,7 +23,6 @@ import (
 var (
 	seedFlag = flag.Uint64("soak.seed", 1, "seeds the soaks; 0 picks a seed")
 	scale    = flag.Int("soak.scale", 1, "multiplies the length of the soaks")
-	heavy    = flag.Bool("soak.heavy", false, "also try the bounds that take gigabytes to reach")
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

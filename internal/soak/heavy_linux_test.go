@@ -4,7 +4,6 @@ package soak
 
 import (
 	"context"
-	"fmt"
 	"strconv"
 	"sync"
 	"testing"

@@ -29,6 +29,8 @@ type verdict struct {
 	health circuit.Outcome
 	err    error // of the attempt
 	paced  bool  // a learned rate or cap will space the next
+
+	throttled bool // a bare 503 that the learned limit explains
 }
 
 func (v *verdict) refused() bool { return v.Kind == adapt.Refused }
@@ -53,10 +55,21 @@ func (v *verdict) mark(err error) {
 	case attempt.Throttled:
 		v.Kind, v.Pause, v.health = adapt.Refused, min(after, pace.MaxPause), circuit.Success
 	case attempt.Failure:
-		if v.Failed, v.health = true, circuit.Failure; circuit.DialFailed(err) {
+		v.Failed, v.health = true, circuit.Failure
+		if circuit.DialFailed(err) {
 			v.health = circuit.DialFailure
 		}
 	}
+}
+
+// excuse keeps a bare 503 from the breaker, and from the call's retry time, as far
+// as the learned limit explains it. A client that rivals shut out has no outage.
+func (v *verdict) excuse(pass *pace.Pass) {
+	hostExcused, routeExcused := pass.Excuses(v.Route)
+	if hostExcused {
+		v.health = circuit.Abandoned
+	}
+	v.throttled = routeExcused
 }
 
 // gaveUp reports whether err is a nested call's WaitError, which has already
@@ -90,6 +103,9 @@ func (a *attempts) begin(pass *pace.Pass) error {
 // end tells the breaker and the host how an attempt went. The breaker hears
 // first, so that the calls which the freed slot releases find it up to date.
 func (a *attempts) end(pass *pace.Pass, v *verdict) {
+	if v.health == circuit.Bare503 {
+		v.excuse(pass)
+	}
 	turn := a.report(v.health)
 	change := pass.Done(&v.Result)
 	a.result, v.paced = v.result(), change.Paced
@@ -121,16 +137,20 @@ func (a *attempts) next(v *verdict) (delay time.Duration, again bool, err error)
 	if spare {
 		a.spared++
 	}
-	if v.Failed {
-		if delay, again = a.budget.Failed(attempt.Config(a.settings.Retry), a.limiter.hosts.Now()); spare {
+	// Throttling spends none of the retry time, though it obeys a count of retries.
+	if v.Failed && (!v.throttled || a.settings.Retry.MaxRetries != 0) {
+		delay, again = a.budget.Failed(attempt.Config(a.settings.Retry), a.limiter.hosts.Now())
+		if spare {
 			delay = 0
 		}
 		return delay, again && delay <= left, nil
 	}
-	if a.lastStatus = v.Status; spare {
+	a.lastStatus = v.Status
+	if spare {
 		return 0, true, nil
 	}
-	if delay = a.budget.Refused(0); delay <= v.Pause {
+	delay = a.budget.Refused(0)
+	if delay <= v.Pause {
 		a.budget.Exclude(-delay)
 		return 0, true, nil // the queue does the waiting, and knows if it is too long
 	}

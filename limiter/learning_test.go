@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -95,9 +96,7 @@ func TestWasteOnAnUnknownLimit(t *testing.T) {
 			table := sim.Table()
 			scenario := table[slices.IndexFunc(table, func(s sim.Scenario) bool { return s.Name == name })]
 			scenario.Duration = row.duration
-			result := sim.Run(t, scenario, 1, func(base http.RoundTripper) http.RoundTripper {
-				return newLimiter(t, limiter.Config{}).Transport(base)
-			})
+			result := simulate(t, scenario, 1, limiter.Config{})
 			t.Logf("waste %.1f", result.Waste())
 			assert.LessOrEqual(t, result.Waste(), row.atMost, "%.1f%% used, %.1f refused per 100", result.Goodput(), result.Refusals())
 			assert.Zero(t, result.Failed, "failed calls")
@@ -306,6 +305,83 @@ func TestALearnedRateIsInCostPerSecond(t *testing.T) {
 				assert.Less(t, refused/accepted, 0.03)
 				assert.InEpsilon(t, 2000, statusOf(t, l, host).LearnedRate, 0.05)
 			})
+		})
+	}
+}
+
+func simulate(t *testing.T, s sim.Scenario, seed uint64, cfg limiter.Config) sim.Result {
+	return sim.Run(t, s, seed, func(base http.RoundTripper) http.RoundTripper { return newLimiter(t, cfg).Transport(base) })
+}
+
+func TestAClientThatRivalsShutOutWith503sFailsNoCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, server := newLimiter(t, limiter.Config{}), newSecretLimit(1, 3)
+		time.AfterFunc(time.Minute, func() { server.SetBurst(0) })
+		time.AfterFunc(2*time.Minute, func() { server.SetBurst(3) })
+		callFor(t, 3*time.Minute, 8, func(ctx context.Context) error { return getOK(ctx, l.Transport(with503s(server)), hostURL) })
+		accepted, _ := server.lastSeconds(20)
+		assert.Greater(t, accepted, 0.5)
+	})
+}
+
+func TestAHostThatThrottlesWith503sCanStillFail(t *testing.T) {
+	for name, broken := range map[string]string{"one path": "/broken", "every path": "/"} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				l, server := newLimiter(t, limiter.Config{}), with503s(newSecretLimit(100, 10))
+				callFor(t, 10*time.Second, 8, getThrough(l.Transport(server)))
+				rt := l.Transport(handler(func(req *http.Request) (*http.Response, error) {
+					if strings.HasPrefix(req.URL.Path, broken) {
+						return reply(http.StatusServiceUnavailable), nil
+					}
+					return server.RoundTrip(req)
+				}))
+				ctx, stop := context.WithCancel(t.Context())
+				var others sync.WaitGroup
+				keepBusy(&others, 8, func() error { return getOK(ctx, rt, hostURL+"/other") })
+				took := newStopwatch()
+				require.Error(t, getOK(ctx, rt, hostURL+"/broken"))
+				assert.InDelta(t, 30, took.now().Seconds(), 6)
+				stop()
+				others.Wait()
+			})
+		})
+	}
+}
+
+func with503s(s *secretLimit) http.RoundTripper {
+	return handler(func(*http.Request) (*http.Response, error) {
+		if !s.take(1) {
+			return reply(http.StatusServiceUnavailable), nil
+		}
+		return reply(http.StatusOK), nil
+	})
+}
+
+func TestRandomRetryAftersCostLittleMoreThanTheirPauses(t *testing.T) {
+	noisy := sim.Scenario{Limit: sim.Unlimited{}, Workers: 1, Noise: 0.01, RetryAfter: true, Duration: 3 * time.Minute}
+	for seed := range uint64(3) {
+		learning, obeying := simulate(t, noisy, seed, limiter.Config{}), simulate(t, noisy, seed, limiter.Config{NoLearning: true})
+		assert.Greater(t, learning.Goodput(), 0.7*obeying.Goodput())
+		assert.Zero(t, learning.Early)
+	}
+}
+
+func TestFullSpeedSoonFollowsStrayRetryAfters(t *testing.T) {
+	for _, strays := range [][]int64{{1}, {100}, {5, 60}, {100, 400}} {
+		synctest.Test(t, func(t *testing.T) {
+			l, server := newLimiter(t, limiter.Config{}), newSecretLimit(rate.Inf, 0)
+			var calls atomic.Int64
+			callFor(t, 6*time.Second, 8, getThrough(l.Transport(handler(func(req *http.Request) (*http.Response, error) {
+				stray := slices.Contains(strays, calls.Add(1))
+				resp, err := server.RoundTrip(req)
+				if stray {
+					resp.StatusCode, resp.Header = http.StatusTooManyRequests, http.Header{"Retry-After": {"1"}}
+				}
+				return resp, err
+			}))))
+			accepted, _ := server.lastSeconds(1)
+			assert.InEpsilon(t, 800, accepted, 0.02, "after calls %v", strays)
 		})
 	}
 }

@@ -6,8 +6,6 @@ const (
 	slackCalls = 4.0
 	// grainCalls is what counting in whole calls can explain.
 	grainCalls = 1.5
-	// keepShare is the weight that earlier cycles keep when one more agrees.
-	keepShare = 0.65
 	// starvedCalls is how much of the pace a cycle may leave unused, and still be a fair measure.
 	starvedCalls = 1.5
 	// starvedShare is how far one that left more may lower the estimate.
@@ -57,7 +55,8 @@ func (b *bucket) measure(c *cycle, e *estimate, t *trace, g gauge) float64 {
 	surplus := n - e.rate*length
 	slack := g.calls(slackCalls) + e.rate*jitterTrips*g.trip
 	starved := c.resumed || c.idle*e.rate > g.calls(starvedCalls)
-	if b.rises++; starved || c.stuck() || surplus < g.calls(grainCalls) {
+	b.rises++
+	if starved || c.stuck() || surplus < g.calls(grainCalls) {
 		b.rises = 0
 	}
 	switch {
@@ -66,9 +65,9 @@ func (b *bucket) measure(c *cycle, e *estimate, t *trace, g gauge) float64 {
 	case surplus < -slack, surplus < -max(g.calls(grainCalls), n): // or under half of what was expected
 		b.sum = mark{length, n}
 	default:
-		b.sum = mark{keepShare*b.sum.at + length, keepShare*b.sum.n + n}
+		b.sum = b.sum.blend(mark{length, n})
 	}
-	return b.sum.n / b.sum.at
+	return b.sum.rate()
 }
 
 // restart forgets the cycles so far, for a rate that was found another way.
@@ -91,7 +90,7 @@ func (b *bucket) measureEmptied(c *cycle, e *estimate, starved bool, t *trace, g
 		}
 		b.resize(rate, g)
 	}
-	if c.pause > 0 && c.pace > (1+pushedShare)*e.rate && e.cycles > 2 {
+	if c.pause > 0 && c.pace > (1+pushedShare)*e.rate && e.cycles > 2 && e.proof.found {
 		rate = max(rate, e.rate) // only the probe was refused
 	}
 	if busy := c.length() - c.idle; starved && busy > 0 {

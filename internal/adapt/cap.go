@@ -45,8 +45,8 @@ func (k *capper) window() int32 { return k.limit + k.extra }
 func (k *capper) consider(c *cycle, g gauge) (adopted bool) {
 	lowest := min(k.level, c.level)
 	k.level = c.level
-	k.carried = mark{keepShare*k.carried.at + c.length(), keepShare*k.carried.n + c.accepted()}
-	rate := k.carried.n / k.carried.at
+	k.carried = k.carried.blend(c.span())
+	rate := k.carried.rate()
 	if c.pause > 0 || lowest <= 2 {
 		// A mean with pauses in it is far too low. And a cap of 1 is never refused,
 		// so it would not come to light if a pace could carry more.
@@ -95,7 +95,8 @@ func (k *capper) refused(pause float64, g gauge) {
 	}
 	lost := pause * float64(k.limit) / max(g.latency, minTrip)
 	k.dearHold = minLosses * lost * k.hold / minCapHold
-	if k.next, k.extra, k.successes = k.extra/2, 0, 0; k.limit <= k.floor {
+	k.next, k.extra, k.successes = k.extra/2, 0, 0
+	if k.limit <= k.floor {
 		k.limit = 0
 	}
 }

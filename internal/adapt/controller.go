@@ -75,7 +75,8 @@ func (c *Controller) ReadyAt(now time.Duration, tracked bool) time.Duration {
 		at = c.learner.pacer.next
 	}
 	if tracked {
-		if c.expire(now.Seconds()); c.full() {
+		c.expire(now.Seconds())
+		if c.full() {
 			at = max(at, c.flight.nextExpiry(c.patience()))
 		}
 	}
@@ -89,7 +90,8 @@ const maxWait = 24 * 60 * 60
 func (c *Controller) Sent(now time.Duration, cost int, tracked bool) Ticket {
 	t := Ticket{at: now.Seconds(), before: c.sent, cost: float64(cost), calm: true}
 	if c.sent == 0 || c.idleAt(t.at) {
-		if c.first = (mark{t.at, c.sent}); c.learner != nil {
+		c.first = mark{t.at, c.sent}
+		if c.learner != nil {
 			c.learner.resume(t)
 		}
 	}
@@ -114,7 +116,8 @@ func (c *Controller) Done(now time.Duration, t Ticket, o Outcome) {
 	switch o.Kind {
 	case Accepted:
 		c.accepted(now.Seconds()-t.at, t, counted)
-		if c.lastOK = o.Route; c.learner != nil {
+		c.lastOK = o.Route
+		if c.learner != nil {
 			c.learner.broken.forget(o.Route)
 			c.learner.accepted(now.Seconds(), t, float64(c.latency))
 		}
@@ -154,6 +157,17 @@ func (c *Controller) Cap() int {
 		return 0
 	}
 	return int(c.learner.cap.limit)
+}
+
+// Excuses says what a bare 503 on a route would not count against. Not the host,
+// if its limit is known to refuse that way and can explain the time since the
+// last success. Nor then the route, if it has just worked or another was refused first.
+func (c *Controller) Excuses(now time.Duration, route uint64) (hostExcused, routeExcused bool) {
+	l := c.learner
+	if l == nil || !l.est.by503 || now.Seconds() > l.acceptedAt+l.est.longestDrought(l.gauge) {
+		return false, false
+	}
+	return true, route == c.lastOK || l.stopped && route != l.stop.route
 }
 
 func (c *Controller) accepted(took float64, t Ticket, counted bool) {
@@ -196,8 +210,9 @@ func (c *Controller) expire(now float64) {
 		return
 	}
 	full := c.full()
-	if n := c.flight.expire(now, c.patience()); full && c.Cap() == 0 {
-		c.grown += n
+	forgotten := c.flight.expire(now, c.patience())
+	if full && c.Cap() == 0 {
+		c.grown += forgotten
 	}
 }
 

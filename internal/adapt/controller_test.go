@@ -158,7 +158,8 @@ func TestNoRunOfOutcomesBreaksTheController(t *testing.T) {
 			} else {
 				i := rapid.IntRange(0, len(out)-1).Draw(t, "call")
 				o := Outcome{Kind: rapid.SampledFrom([]Kind{Accepted, Accepted, Refused, Unavailable, Unknown}).Draw(t, "kind")}
-				if o.Route = rapid.Uint64Range(0, 20).Draw(t, "route"); o.Kind == Refused {
+				o.Route = rapid.Uint64Range(0, 20).Draw(t, "route")
+				if o.Kind == Refused {
 					o.Pause = pick(0, 0, 0, time.Second, time.Hour)
 					now += o.Pause
 				}

@@ -18,6 +18,7 @@
 //	routes.go    tells a broken path's 503s from throttling
 //	pacer.go     spaces calls along the curve above
 //	doubt.go     tells a limit from random refusals
+//	proof.go     does the same for those with a Retry-After
 //	stop.go      waits for the server to accept again
 //	estimate.go  turns a cycle into a rate, by bucket.go or window.go
 //	plan.go      shapes the next cycle's curve

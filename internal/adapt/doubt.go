@@ -30,7 +30,8 @@ func (d *doubt) raised() bool { return d.level > 0.5 }
 
 // refused reports whether to believe that the limit has been reached.
 func (d *doubt) refused(t Ticket, expected bool) (believed bool) {
-	if d.level++; t.test > 0 {
+	d.level++
+	if t.test > 0 {
 		d.level++
 	}
 	need := noisyDoubt * min(d.noise/noisyShare, 1)
@@ -64,7 +65,8 @@ func (d *doubt) startTest() { d.test = max(d.test, 1) }
 
 // shape gives a call its place in a test, and returns the factor on the gap after it.
 func (d *doubt) shape(t *Ticket) float64 {
-	if t.test = d.test; t.test > 0 {
+	t.test = d.test
+	if t.test > 0 {
 		d.test = (d.test + 1) % (testCalls + 1)
 	}
 	return [testCalls + 1]float64{1, 0, 0, 1, 1, 2}[t.test]

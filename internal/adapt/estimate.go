@@ -36,6 +36,8 @@ type cycle struct {
 func (c *cycle) accepted() float64 { return c.end.n - c.start.n }
 func (c *cycle) length() float64   { return c.end.at - c.start.at }
 
+func (c *cycle) span() mark { return mark{c.length(), c.accepted()} }
+
 // estimate is what is believed of the server's rate.
 type estimate struct {
 	rate   float64
@@ -47,7 +49,9 @@ type estimate struct {
 	start, wasFull mark // of this cycle
 	resumed        bool // it began after a silence
 	excused        bool // the last one ended in an outage
+	by503          bool // the last one that taught anything ended in bare 503s
 
+	proof  proof
 	bucket bucket
 	window window
 }
@@ -64,7 +68,8 @@ func (e *estimate) resume(at mark) {
 // learn takes in a cycle, and reports whether it taught anything.
 func (e *estimate) learn(c *cycle, t *trace, g gauge) bool {
 	e.start, e.wasFull, e.resumed = c.end, c.last, false
-	if e.excused = e.isOutage(c, g); e.excused || c.accepted() <= 0 || c.length() <= 0 {
+	e.excused = e.isOutage(c, g)
+	if e.excused || c.accepted() <= 0 || c.length() <= 0 {
 		e.window.lumpSince, e.wasFull = c.end.at, c.end
 		return false
 	}
@@ -72,8 +77,11 @@ func (e *estimate) learn(c *cycle, t *trace, g gauge) bool {
 	if lump.found {
 		e.wasFull = c.end // the wait after a lump is no part of the next cycle
 	}
-	if e.cycles++; e.cycles == 1 {
+	e.cycles++
+	e.by503 = c.outage
+	if e.cycles == 1 {
 		e.guess(c, t, g)
+		e.proof.weigh(c, true, false)
 		return true
 	}
 
@@ -120,6 +128,14 @@ func (e *estimate) isOutage(c *cycle, g gauge) bool {
 	return e.trust > minOutage && c.blocked*e.rate > outageMemories*(e.memory()+g.calls(2))
 }
 
+// shutOutCalls is for how many calls' time rivals may keep a client from its share.
+const shutOutCalls = 100.0
+
+// longestDrought is how long the limit, or rivals for it, may let no call through.
+func (e *estimate) longestDrought(g gauge) float64 {
+	return gapAt(outageMemories*e.memory()+g.calls(shutOutCalls), e.rate)
+}
+
 const (
 	// sameShare is how far a rate may move, and be the same rate.
 	sameShare = 0.03
@@ -132,6 +148,7 @@ const (
 func (e *estimate) weigh(c *cycle, old float64, g gauge) {
 	n := c.accepted()
 	same := math.Abs(e.rate-old) < sameShare*old+g.calls(2)/c.length() // a call at each end
+	e.proof.weigh(c, e.cycles == 2, same && e.cycles > 2)
 	switch {
 	case !same || e.cycles == 2:
 		e.trust = min(n, g.calls(freshCalls)+e.rate*g.trip) / e.rate

@@ -23,6 +23,7 @@ type learner struct {
 	stop        stop
 	onset       mark // of the refusals now in doubt
 	pausedUntil float64
+	acceptedAt  float64 // of the latest success
 
 	serial uint64 // of the last call sent
 	fresh  uint64 // of the first sent since a refusal was last acted on
@@ -75,6 +76,7 @@ func (l *learner) sent(t *Ticket) {
 func (l *learner) accepted(now float64, t Ticket, latency float64) {
 	l.gauge.accepted(now-t.at, latency)
 	l.doubt.accepted(t)
+	l.acceptedAt = now
 	switch e := &l.est; {
 	case l.cap.limit > 0:
 		if t.serial >= l.fresh {
@@ -84,7 +86,8 @@ func (l *learner) accepted(now float64, t Ticket, latency float64) {
 		if t.serial < l.stop.serial {
 			return
 		}
-		if l.recover(t); l.stop.stuck() || e.cycles <= 1 {
+		l.recover(t)
+		if l.stop.stuck() || e.cycles <= 1 {
 			l.pacer.next = min(l.pacer.next, max(now, t.at+gapAt(t.cost, l.pace())))
 		}
 	case e.rate > 0 && l.pacer.overdue():
@@ -112,6 +115,7 @@ func (l *learner) refused(now float64, t Ticket, o Outcome, lastOK uint64) {
 	broken := bare503 && l.broken.repeats(o.Route) && o.Route != lastOK
 	switch {
 	case t.serial < l.fresh:
+		l.stop.refusals++
 		return // one overshoot makes one slowdown
 	case l.stopped:
 		l.stop.extend(here, t.level, pause, bare503)
@@ -122,7 +126,8 @@ func (l *learner) refused(now float64, t Ticket, o Outcome, lastOK uint64) {
 	case broken, !l.believe(here, t) && pause == 0:
 		return
 	case l.cap.limit > 0:
-		if l.cap.refused(pause, l.gauge); l.cap.limit == 0 {
+		l.cap.refused(pause, l.gauge)
+		if l.cap.limit == 0 {
 			l.est.start, l.est.wasFull, l.pacer.next = here, here, now
 		}
 	default:
@@ -131,7 +136,7 @@ func (l *learner) refused(now float64, t Ticket, o Outcome, lastOK uint64) {
 		}
 		l.stopped, l.stop = true, stop{
 			began: now, serial: l.serial + 1, first: here, last: here, level: t.level, pace: l.pace(),
-			early: t.calm, outage: bare503, pause: pause,
+			route: o.Route, refusals: 1, early: t.calm, outage: bare503, pause: pause,
 		}
 		l.stop.plan(&l.est, l.gauge)
 		l.pacer.next = max(l.pacer.next, now) + l.stop.rest

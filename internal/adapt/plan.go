@@ -13,7 +13,7 @@ const movedShare = 0.2
 
 func (p *planner) next(c *cycle, e *estimate, g gauge) curve {
 	switch {
-	case e.cycles == 1:
+	case e.cycles == 1, !e.proof.found:
 		return searchCurve(c, e, g)
 	case e.cycles == 2:
 		p.settled, p.movedAt = e.rate, math.Inf(-1)

@@ -22,6 +22,8 @@ type stop struct {
 	began       float64
 	serial      uint64  // of the first call sent since
 	first, last mark    // refusals
+	route       uint64  // of the first refusal
+	refusals    int     // of calls that left before it began
 	level       int32   // the fewest in flight at any of them
 	pace        float64 // when it began
 	early       bool    // the first refusal came as a surprise

@@ -34,6 +34,13 @@ type trace struct {
 	lost float64 // cost of all refused calls
 }
 
+// keepShare is the weight that earlier cycles keep in a sum when one more is added.
+const keepShare = 0.65
+
+// blend and rate are for a mark that is a sum over cycles.
+func (m mark) blend(next mark) mark { return mark{keepShare*m.at + next.at, keepShare*m.n + next.n} }
+func (m mark) rate() float64        { return m.n / m.at }
+
 func (t *trace) marks() []point { return t.room[:t.used] }
 
 // add records a call that leaves at a time, with the cost of all before it.

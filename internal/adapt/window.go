@@ -64,7 +64,8 @@ func (w *window) findLump(c *cycle, t *trace, g gauge) lump {
 	w.lumpAge++
 	from := t.densest(w.lumpSince, c.last, g.unit)
 	l := lump{from: from, size: c.last.n - from.n, blocked: c.blocked}
-	if l.found = l.size > g.calls(2) && c.blocked > lumpShare*(c.last.at-from.at); l.found {
+	l.found = l.size > g.calls(2) && c.blocked > lumpShare*(c.last.at-from.at)
+	if l.found {
 		w.lump, w.lumpAge, w.lumpSince = l, 0, c.end.at
 	}
 	return l
@@ -113,7 +114,8 @@ func (w *window) measure(c *cycle, old float64, l lump, t *trace, g gauge) float
 		edge = min(max(t.back(c.onset, span).rateTo(c.onset), old), c.pace)
 	}
 
-	if w.strikes++; !c.early {
+	w.strikes++
+	if !c.early {
 		w.strikes = 0
 	}
 	margin := (marginShare + g.calls(marginCalls)/w.size) * math.Pow(strikeGrowth, min(w.strikes, maxStrikes))

@@ -98,7 +98,8 @@ func (w Fixed) open(Scenario, *rand.Rand) gate {
 	var used int
 	var end time.Duration
 	return func(now time.Duration) Verdict {
-		if now += w.Offset; now >= end {
+		now += w.Offset
+		if now >= end {
 			used, end = 0, now.Truncate(w.Window)+w.Window
 		}
 		used++

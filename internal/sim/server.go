@@ -61,7 +61,8 @@ func (s *Server) Arrive(now time.Duration) (int, Verdict) {
 		if s.rng.Float64() < s.scenario.Noise {
 			return status, verdict // no client could avoid it, so it is not counted
 		}
-		if verdict = s.gate(now); verdict.OK {
+		verdict = s.gate(now)
+		if verdict.OK {
 			status = http.StatusOK
 			if s.scenario.Service > 0 {
 				verdict.Service = jitter(s.rng, s.scenario.Service, serviceSpread)

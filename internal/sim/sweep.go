@@ -36,7 +36,8 @@ func Sweep(seed uint64, n int) []Scenario {
 			// As slow as it can be while the workers still ask for more than the limit.
 			demand := 1.3 * s.Limit.capacity(s) / s.Duration.Seconds()
 			s.Service = min(time.Duration(float64(s.Workers)/demand/2*float64(time.Second))-s.RTT, 200*time.Millisecond)
-			if s.Service = max(s.Service, 0).Round(time.Millisecond); s.Service > 0 {
+			s.Service = max(s.Service, 0).Round(time.Millisecond)
+			if s.Service > 0 {
 				s.Name += fmt.Sprintf(", %v of service", s.Service)
 			}
 		}
@@ -70,7 +71,8 @@ func (d dice) scenario(kind int) Scenario {
 			s.Limit, s.RetryAfter = Bucket{Rates: []float64{rate}, Burst: burst}, true
 		case 3:
 			// With no burst, gaps shorter than the network's jitter cannot be kept by anyone.
-			if s.Limit = (Bucket{Rates: []float64{rate}}); rate*s.RTT.Seconds() > 2 {
+			s.Limit = Bucket{Rates: []float64{rate}}
+			if rate*s.RTT.Seconds() > 2 {
 				continue
 			}
 		case 4:
@@ -85,7 +87,8 @@ func (d dice) scenario(kind int) Scenario {
 		default:
 			slots := d.count(2, 64)
 			service := time.Duration(float64(slots) / rate * float64(time.Second)).Round(time.Millisecond)
-			if busy += service; service < s.RTT || service > 2*time.Second {
+			busy += service
+			if service < s.RTT || service > 2*time.Second {
 				continue
 			}
 			s.Limit = Slots{N: slots, Service: []time.Duration{service}, Spread: 0.8 * float64(kind%2)}

@@ -71,7 +71,8 @@ func awsAdaptive(base http.RoundTripper) http.RoundTripper {
 	base = drained(base)
 	return roundTripper(func(req *http.Request) (resp *http.Response, err error) {
 		send := func(context.Context, middleware.FinalizeInput) (_ middleware.FinalizeOutput, _ middleware.Metadata, err error) {
-			if resp, err = base.RoundTrip(req); err == nil && resp.StatusCode != http.StatusOK { //nolint:bodyclose // returned below
+			resp, err = base.RoundTrip(req)
+			if err == nil && resp.StatusCode != http.StatusOK { //nolint:bodyclose // returned below
 				err = &smithy.GenericAPIError{Code: "TooManyRequestsException"}
 			}
 			return middleware.FinalizeOutput{}, middleware.Metadata{}, err

@@ -47,7 +47,8 @@ func sweep(t *testing.T, match *regexp.Regexp, seed uint64, rows int) {
 		if s.RetryAfter {
 			kind = 1
 		}
-		if drawn[kind]++; result.Waste() >= bestWaste(others) {
+		drawn[kind]++
+		if result.Waste() >= bestWaste(others) {
 			lost[kind]++
 			printRow(s.Name, others, result)
 		}

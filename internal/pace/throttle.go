@@ -1,0 +1,10 @@
+package pace
+
+// Excuses says whether the learned limit would explain a bare 503 to this call,
+// so that it is no sign of an outage of the host, or of a broken route.
+func (p *Pass) Excuses(route uint64) (hostExcused, routeExcused bool) {
+	h := p.host
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return p.scope.learner.Excuses(h.registry.Now(), route)
+}

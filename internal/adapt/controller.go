@@ -87,12 +87,17 @@ func (c *Controller) ReadyAt(now time.Duration, tracked bool) time.Duration {
 const maxWait = 24 * 60 * 60
 
 // Sent records a call that leaves now. Its cost is not negative, and usually 1.
-func (c *Controller) Sent(now time.Duration, cost int, tracked bool) Ticket {
-	t := Ticket{at: now.Seconds(), before: c.sent, cost: float64(cost), calm: true}
+// A tracked call brings a ticket to be filled in, and any other brings nil.
+func (c *Controller) Sent(now time.Duration, cost int, t *Ticket) {
+	tracked := t != nil
+	if !tracked {
+		t = new(Ticket)
+	}
+	*t = Ticket{at: now.Seconds(), before: c.sent, cost: float64(cost), calm: true}
 	if c.sent == 0 || c.idleAt(t.at) {
 		c.first = mark{t.at, c.sent}
 		if c.learner != nil {
-			c.learner.resume(t)
+			c.learner.resume(*t)
 		}
 	}
 	if tracked {
@@ -105,30 +110,29 @@ func (c *Controller) Sent(now time.Duration, cost int, tracked bool) Ticket {
 	}
 	c.sent, c.latest = c.sent+t.cost, t.at
 	if c.learner != nil {
-		c.learner.sent(&t)
+		c.learner.sent(t)
 	}
-	return t
 }
 
 // Done records how a tracked call ended. It is called once for each.
-func (c *Controller) Done(now time.Duration, t Ticket, o Outcome) {
+func (c *Controller) Done(now time.Duration, t *Ticket, o Outcome) {
 	counted := c.flight.leave(t.epoch)
 	switch o.Kind {
 	case Accepted:
-		c.accepted(now.Seconds()-t.at, t, counted)
+		c.accepted(now.Seconds()-t.at, t.level, counted)
 		c.lastOK = o.Route
 		if c.learner != nil {
 			c.learner.broken.forget(o.Route)
-			c.learner.accepted(now.Seconds(), t, float64(c.latency))
+			c.learner.accepted(now.Seconds(), *t, float64(c.latency))
 		}
 	case Refused, Unavailable:
 		if c.learner == nil {
 			c.learner = newLearner(c.traced(), c.first, t.cost, float64(c.latency))
 		}
-		c.learner.refused(now.Seconds(), t, o, c.lastOK)
+		c.learner.refused(now.Seconds(), *t, o, c.lastOK)
 	case Unknown:
 		if c.learner != nil {
-			c.learner.unknown(now.Seconds(), t)
+			c.learner.unknown(now.Seconds(), *t)
 		}
 	}
 }
@@ -170,7 +174,7 @@ func (c *Controller) Excuses(now time.Duration, route uint64) (hostExcused, rout
 	return true, route == c.lastOK || l.stopped && route != l.stop.route
 }
 
-func (c *Controller) accepted(took float64, t Ticket, counted bool) {
+func (c *Controller) accepted(took float64, level int32, counted bool) {
 	switch {
 	case c.latency == 0:
 		c.latency = float32(took)
@@ -180,7 +184,7 @@ func (c *Controller) accepted(took float64, t Ticket, counted bool) {
 		// A long poll says little, yet a host that has grown slow must show.
 		c.latency += (float32(min(took, 2*c.patience())) - c.latency) * latencyGain
 	}
-	if 2*t.level > startWindow+c.grown && (c.learner == nil || c.learner.untroubled()) {
+	if 2*level > startWindow+c.grown && (c.learner == nil || c.learner.untroubled()) {
 		c.grown++
 	}
 }

@@ -25,9 +25,17 @@ type host struct {
 
 func newHost() *host { return &host{rate: 100} }
 
-func (h *host) send(tracked bool) Ticket {
+func (h *host) send(tracked bool) *Ticket {
 	h.now = max(h.now, h.ReadyAt(h.now, tracked))
-	return h.Sent(h.now, 1, tracked)
+	return sent(&h.Controller, h.now, 1, tracked)
+}
+
+func sent(c *Controller, now time.Duration, cost int, tracked bool) (t *Ticket) {
+	if tracked {
+		t = new(Ticket)
+	}
+	c.Sent(now, cost, t)
+	return t
 }
 
 func (h *host) answer(o Outcome) {
@@ -144,7 +152,7 @@ func TestNoRunOfOutcomesBreaksTheController(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var c Controller
 		var now time.Duration
-		var out []Ticket
+		var out []*Ticket
 		pick := func(ds ...time.Duration) time.Duration { return rapid.SampledFrom(ds).Draw(t, "time") }
 		costs := rapid.SampledFrom([][]int{{1}, {0, 1, 1, 1, 50}, {1, 1e9}}).Draw(t, "costs")
 		for range rapid.IntRange(0, 400).Draw(t, "steps") {
@@ -152,7 +160,7 @@ func TestNoRunOfOutcomesBreaksTheController(t *testing.T) {
 			if len(out) == 0 || rapid.Bool().Draw(t, "send") {
 				tracked := rapid.IntRange(0, 9).Draw(t, "door") > 0
 				now = max(now, c.ReadyAt(now, tracked))
-				if ticket := c.Sent(now, rapid.SampledFrom(costs).Draw(t, "cost"), tracked); tracked {
+				if ticket := sent(&c, now, rapid.SampledFrom(costs).Draw(t, "cost"), tracked); tracked {
 					out = append(out, ticket)
 				}
 			} else {

@@ -95,6 +95,6 @@ func (h *Host) admit(now time.Duration, c *Call, pass *Pass) {
 	if c.Tracked {
 		h.track(now, c, pass)
 	} else if h.learn && c.scopeCost > 0 {
-		s.learner.Sent(now, c.scopeCost, false)
+		s.learner.Sent(now, c.scopeCost, nil)
 	}
 }

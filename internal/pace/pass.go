@@ -32,6 +32,11 @@ type lesson struct {
 	ticket     adapt.Ticket
 }
 
+func (l *lesson) begin(now time.Duration, s *scope, cost int) {
+	l.owed, l.generation = true, s.generation
+	s.learner.Sent(now, cost, &l.ticket)
+}
+
 // A Result is how a tracked call ended. The zero value teaches nothing.
 type Result struct {
 	adapt.Outcome
@@ -54,7 +59,9 @@ const muchLower = 0.75
 
 func (h *Host) track(now time.Duration, c *Call, p *Pass) {
 	s := c.scope
-	*p = Pass{host: h, scope: s, since: now, cost: c.Cost, slot: c.slot, request: c.Request, account: c.account}
+	*p = Pass{} // a literal would be built elsewhere and copied, at a tenth of a request's cost
+	p.host, p.scope, p.since = h, s, now
+	p.cost, p.slot, p.request, p.account = c.Cost, c.slot, c.Request, c.account
 	s.inFlight++
 	if c.slot {
 		h.inFlight++
@@ -67,10 +74,10 @@ func (h *Host) track(now time.Duration, c *Call, p *Pass) {
 		// It is the request that the outer call was admitted for, and knows better how it went.
 		p.lesson, c.Outer.lesson = c.Outer.lesson, lesson{}
 		if c.scopeCost > 0 {
-			s.learner.Sent(now, c.scopeCost, false)
+			s.learner.Sent(now, c.scopeCost, nil)
 		}
 	case h.learn:
-		p.lesson = lesson{true, s.generation, s.learner.Sent(now, c.scopeCost, true)}
+		p.lesson.begin(now, s, c.scopeCost)
 	}
 }
 
@@ -149,16 +156,16 @@ func (h *Host) recordQuota(now time.Duration, p *Pass, r *Result) (exhausted boo
 
 // teach gives the learner its outcome, and returns its rate if that is news.
 func (h *Host) teach(now time.Duration, p *Pass, o adapt.Outcome) (slowedTo float64) {
-	s, l := p.scope, p.lesson
-	p.lesson = lesson{}
+	s, l := p.scope, &p.lesson
 	if !l.owed && h.learn && o.Kind == adapt.Refused {
 		// A nested request looked fine, yet the caller found a refusal in it.
-		l = lesson{true, s.generation, s.learner.Sent(now, 0, true)}
+		l.begin(now, s, 0)
 	}
 	if !l.owed || l.generation != s.generation {
 		return 0
 	}
-	s.learner.Done(now, l.ticket, o)
+	l.owed = false
+	s.learner.Done(now, &l.ticket, o)
 	if !s.refused && (o.Kind == adapt.Refused || o.Kind == adapt.Unavailable) {
 		s.refused = true
 		h.updateUnpaced(now)

@@ -163,7 +163,7 @@ func (s *site) receive(r *http.Request, id, size int) bool {
 		return false
 	}
 	assert.True(s.t, bytes.Equal(payload(id, size), got), "%s arrived changed, with %d bytes", r.URL, len(got))
-	if r.ContentLength < 0 && strings.HasSuffix(s.near, r.Host) { // http.Client drops trailers at a redirect
+	if r.URL.Query().Get("sealed") == "true" && strings.HasSuffix(s.near, r.Host) { // http.Client drops trailers at a redirect
 		assert.Equal(s.t, strconv.Itoa(id), r.Trailer.Get("Seal"), "the trailer of %s", r.URL)
 	}
 	return true

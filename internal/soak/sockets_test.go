@@ -147,6 +147,10 @@ type upload struct {
 	getBody, chunked, expect, replay bool
 }
 
+func (u upload) answeredEarly() bool {
+	return u.trouble == "refuse early" || u.trouble == "refuse endlessly" || u.trouble == "reset"
+}
+
 // mustArrive leaves out what net/http itself cannot do, and a POST whose
 // connection the server may break, unless that is marked as safe to send twice.
 func (u upload) mustArrive() bool {
@@ -163,18 +167,27 @@ func (v *visitor) upload(ctx context.Context, u upload) {
 	if u.replay {
 		ctx = limiter.WithReplay(ctx)
 	}
-	req, id := v.newRequest(ctx, http.MethodPost, "/upload", url.Values{"trouble": {u.trouble}, "size": {strconv.Itoa(u.size)}})
+	// Go's HTTP/2 server drops the whole connection if a trailer follows its answer.
+	sealed := u.chunked && (v.protocol == "HTTP/1.1" || !u.answeredEarly())
+	req, id := v.newRequest(ctx, http.MethodPost, "/upload", url.Values{
+		"trouble": {u.trouble}, "size": {strconv.Itoa(u.size)}, "sealed": {strconv.FormatBool(sealed)},
+	})
 	data := payload(id, u.size)
 	var open atomic.Int64
 	body := func() (io.ReadCloser, error) {
 		open.Add(1)
 		return &countedBody{Reader: bytes.NewReader(data), open: &open}, nil
 	}
-	if req.Body, _ = body(); u.getBody {
+	req.Body, _ = body()
+	if u.getBody {
 		req.GetBody = body
 	}
-	if req.ContentLength = int64(u.size); u.chunked {
-		req.ContentLength, req.Trailer = -1, http.Header{"Seal": {strconv.Itoa(id)}}
+	req.ContentLength = int64(u.size)
+	if u.chunked {
+		req.ContentLength = -1
+	}
+	if sealed {
+		req.Trailer = http.Header{"Seal": {strconv.Itoa(id)}}
 	}
 	if u.expect {
 		req.Header.Set("Expect", "100-continue")

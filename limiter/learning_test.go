@@ -90,13 +90,13 @@ func TestWasteOnAnUnknownLimit(t *testing.T) {
 		"short-job": {10 * s, 3.5}, "slow": {300 * s, 3.5}, "burstless": {60 * s, 14}, "retry-after": {20 * s, 21},
 		"sliding": {30 * s, 4.5}, "fixed-offset": {56300 * ms, 2.5}, "fixed-retry-after": {30 * s, 3}, "ietf": {20 * s, 0.5},
 		"in-flight": {20 * s, 16}, "in-flight-varying": {30 * s, 5}, "dip": {30 * s, 7}, "noisy": {20 * s, 6},
-		"rivals": {20 * s, 14}, "outage-at-start": {20 * s, 25},
+		"rivals": {20 * s, 10}, "outage-at-start": {20 * s, 25},
 	} {
 		t.Run(name, func(t *testing.T) {
 			table := sim.Table()
 			scenario := table[slices.IndexFunc(table, func(s sim.Scenario) bool { return s.Name == name })]
 			scenario.Duration = row.duration
-			result := simulate(t, scenario, 1, limiter.Config{})
+			result := sim.Median(t, scenario, 3, client(t, limiter.Config{}))
 			t.Logf("waste %.1f", result.Waste())
 			assert.LessOrEqual(t, result.Waste(), row.atMost, "%.1f%% used, %.1f refused per 100", result.Goodput(), result.Refusals())
 			assert.Zero(t, result.Failed, "failed calls")
@@ -185,7 +185,7 @@ func TestFullSpeedReturnsWhenALimitIsLifted(t *testing.T) {
 		l, server := newLimiter(t, limiter.Config{}), newSecretLimit(50, 10)
 		callFor(t, 10*time.Second, 8, getThrough(l.Transport(server)))
 		server.SetLimit(rate.Inf)
-		callFor(t, 13*time.Second, 8, getThrough(l.Transport(server)))
+		callFor(t, 16*time.Second, 8, getThrough(l.Transport(server)))
 		accepted, _ := server.lastSeconds(3)
 		assert.InEpsilon(t, 800, accepted, 0.01)
 		assert.Greater(t, statusOf(t, l, host).LearnedRate, 700.0)
@@ -309,8 +309,16 @@ func TestALearnedRateIsInCostPerSecond(t *testing.T) {
 	}
 }
 
-func simulate(t *testing.T, s sim.Scenario, seed uint64, cfg limiter.Config) sim.Result {
-	return sim.Run(t, s, seed, func(base http.RoundTripper) http.RoundTripper { return newLimiter(t, cfg).Transport(base) })
+func client(t *testing.T, cfg limiter.Config) sim.Client {
+	return func(base http.RoundTripper) http.RoundTripper { return newLimiter(t, cfg).Transport(base) }
+}
+
+func TestOnePathsFirst503sAreNotHammeredWhileItsSuccessesAreOut(t *testing.T) {
+	slowToServe := sim.Scenario{
+		Limit: sim.Bucket{Rates: []float64{5}, Burst: 2}, Status: http.StatusServiceUnavailable, OnePath: true,
+		RTT: ms, Service: 200 * ms, Workers: 500, Duration: time.Second,
+	}
+	assert.Less(t, sim.Run(t, slowToServe, 1, client(t, limiter.Config{})).Refused, 150)
 }
 
 func TestAClientThatRivalsShutOutWith503sFailsNoCall(t *testing.T) {
@@ -361,7 +369,8 @@ func with503s(s *secretLimit) http.RoundTripper {
 func TestRandomRetryAftersCostLittleMoreThanTheirPauses(t *testing.T) {
 	noisy := sim.Scenario{Limit: sim.Unlimited{}, Workers: 1, Noise: 0.01, RetryAfter: true, Duration: 3 * time.Minute}
 	for seed := range uint64(3) {
-		learning, obeying := simulate(t, noisy, seed, limiter.Config{}), simulate(t, noisy, seed, limiter.Config{NoLearning: true})
+		learning := sim.Run(t, noisy, seed, client(t, limiter.Config{}))
+		obeying := sim.Run(t, noisy, seed, client(t, limiter.Config{NoLearning: true}))
 		assert.Greater(t, learning.Goodput(), 0.7*obeying.Goodput())
 		assert.Zero(t, learning.Early)
 	}

@@ -18,6 +18,8 @@ const (
 	solveRounds = 4
 	// openingTime is how much of the time before the first refusal sizes the bucket.
 	openingTime = 60.0
+	// A rate that falls to staleShare is no longer the one at which the bucket first filled.
+	staleShare = 0.5
 )
 
 // bucket measures a server that saves up unused capacity. It is equally full at
@@ -32,6 +34,7 @@ type bucket struct {
 	opening trace
 	opened  mark    // its end
 	refused float64 // the time of its first refusal
+	sizedAt float64 // the rate that gave the present size
 }
 
 func (b *bucket) open(c *cycle, t *trace, size float64) {
@@ -40,6 +43,10 @@ func (b *bucket) open(c *cycle, t *trace, size float64) {
 
 // resize makes the size the deepest that the first cycle can have filled it.
 func (b *bucket) resize(rate float64, g gauge) {
+	if rate < staleShare*b.sizedAt {
+		return
+	}
+	b.sizedAt = rate
 	since := b.refused - openingTime
 	b.size, _ = b.opening.fill(since, b.opened, rate)
 	for _, m := range b.opening.marks() {
@@ -51,7 +58,7 @@ func (b *bucket) resize(rate float64, g gauge) {
 
 // measure returns the rate in the light of a cycle.
 func (b *bucket) measure(c *cycle, e *estimate, t *trace, g gauge) float64 {
-	n, length := max(c.last.n-c.wasFull.n, min(c.accepted(), g.unit)), c.last.at-c.wasFull.at
+	n, length := max(c.last.n-c.wasFull.n, g.unit), c.last.at-c.wasFull.at
 	surplus := n - e.rate*length
 	slack := g.calls(slackCalls) + e.rate*jitterTrips*g.trip
 	starved := c.resumed || c.idle*e.rate > g.calls(starvedCalls)
@@ -79,7 +86,7 @@ func (b *bucket) restart(c *cycle, rate float64, g gauge) {
 // measureEmptied is for a cycle in which the bucket may have run empty. Its
 // mean rate is then too low, but the run that filled the bucket again is not.
 func (b *bucket) measureEmptied(c *cycle, e *estimate, starved bool, t *trace, g gauge) (rate float64) {
-	mean := c.start.rateTo(c.end)
+	mean := max(c.accepted(), g.unit) / c.length()
 	if c.pause == 0 {
 		mean = max(mean, c.wasFull.rateTo(c.last))
 	}

@@ -6,6 +6,9 @@ const (
 	// noisyDoubt is needed for any refusal on a host whose noise is noisyShare or more.
 	noisyDoubt = 1.75
 	noisyShare = 0.0035
+	// Noise fails tests too, so during one testDoubt times the noise is needed as well.
+	// With no test to check it, that would let an overrun pass for ever more noise.
+	testDoubt = 60.0
 	// Each success drains quietDrain of doubt, and noisyDrain times the noise.
 	quietDrain = 0.04
 	noisyDrain = 4.0
@@ -35,6 +38,9 @@ func (d *doubt) refused(t Ticket, expected bool) (believed bool) {
 		d.level++
 	}
 	need := noisyDoubt * min(d.noise/noisyShare, 1)
+	if t.test > 0 || d.test > 0 {
+		need += testDoubt * d.noise
+	}
 	if !expected {
 		need = max(need, surpriseDoubt)
 	}

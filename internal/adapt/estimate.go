@@ -46,6 +46,8 @@ type estimate struct {
 	trust  float64 // for how long probes have borne the rate out
 	cycles int     // that were learned from
 
+	contested float64 // the share of recent cycles that ended in a surprise
+
 	start, wasFull mark // of this cycle
 	resumed        bool // it began after a silence
 	excused        bool // the last one ended in an outage
@@ -141,6 +143,10 @@ const (
 	sameShare = 0.03
 	// freshCalls is the trust in a rate that has moved.
 	freshCalls = 35.0
+	// contestGain is the weight of one cycle in how contested the limit is.
+	contestGain = 0.2
+	// In the first settlingCycles, surprises are the rule even with no rival.
+	settlingCycles = 5
 )
 
 // weigh settles how far to trust the new rate. Only a probe can bear it out:
@@ -148,6 +154,10 @@ const (
 func (e *estimate) weigh(c *cycle, old float64, g gauge) {
 	n := c.accepted()
 	same := math.Abs(e.rate-old) < sameShare*old+g.calls(2)/c.length() // a call at each end
+	e.contested *= 1 - contestGain
+	if c.early && e.cycles > settlingCycles {
+		e.contested += contestGain
+	}
 	e.proof.weigh(c, e.cycles == 2, same && e.cycles > 2)
 	switch {
 	case !same || e.cycles == 2:

@@ -31,3 +31,8 @@ func (g *gauge) accepted(took, latency float64) {
 	g.latency = latency
 	g.spread += (math.Abs(took-latency) - g.spread) / gaugeMemory
 }
+
+// refused coarsens the grain, since a refusal tells how full the server is only to within its cost.
+func (g *gauge) refused(took, cost float64) {
+	g.trip, g.unit = min(max(took, minTrip), maxTrip), max(g.unit, cost)
+}

@@ -5,6 +5,8 @@ const (
 	youngCalls = 8.0
 	// slidShare is how far below its peak a window's rate must be for a refusal to count as noise.
 	slidShare = 0.04
+	// mostCycles is the share of them that must end in a surprise for tests to be suspected.
+	mostCycles = 0.5
 )
 
 // learner is the state of a host that has refused. At any time it has no rate
@@ -90,7 +92,9 @@ func (l *learner) accepted(now float64, t Ticket, latency float64) {
 		if l.stop.stuck() || e.cycles <= 1 {
 			l.pacer.next = min(l.pacer.next, max(now, t.at+gapAt(t.cost, l.pace())))
 		}
-	case e.rate > 0 && l.pacer.overdue():
+	case e.rate == 0:
+		l.pacer.next = 0
+	case l.pacer.overdue():
 		// A fixed window can take twice its size at once.
 		e.proven = max(e.proven, l.trace.leastRate(e.start.at, l.trace.markOf(t), 2*e.memory()))
 	}
@@ -110,7 +114,7 @@ func (l *learner) unknown(now float64, t Ticket) {
 
 func (l *learner) refused(now float64, t Ticket, o Outcome, lastOK uint64) {
 	here, pause, bare503 := l.trace.refuse(t), o.Pause.Seconds(), o.Kind == Unavailable
-	l.gauge.trip = min(max(now-t.at, minTrip), maxTrip)
+	l.gauge.refused(now-t.at, t.cost)
 	l.pausedUntil = max(l.pausedUntil, now+pause)
 	broken := bare503 && l.broken.repeats(o.Route) && o.Route != lastOK
 	switch {
@@ -123,6 +127,11 @@ func (l *learner) refused(now float64, t Ticket, o Outcome, lastOK uint64) {
 			l.stop.lag = l.stop.nextLag(now, &l.est, l.trace, l.gauge)
 		}
 		l.pacer.next = now + l.stop.lag
+	case broken && lastOK == 0:
+		// Until something succeeds, a broken path looks just like a limit that is
+		// quicker to refuse than to serve. Only give the successes time to return.
+		l.pacer.next = now + min(now-l.est.start.at, outageLag)
+		return
 	case broken, !l.believe(here, t) && pause == 0:
 		return
 	case l.cap.limit > 0:
@@ -158,7 +167,10 @@ func (l *learner) believe(here mark, t Ticket) bool {
 	case l.doubt.refused(t, young || l.pacer.expectant()):
 		return true
 	case e.window.size == 0:
-		l.doubt.startTest()
+		// Slots fail every test, so there each random refusal would lower the rate.
+		if e.contested < mostCycles || !e.mayHaveSlots(l.gauge) {
+			l.doubt.startTest()
+		}
 	case e.peak > 0 && e.rate > (1-slidShare)*e.peak:
 		// A window has no room for a test, and at its edge jitter looks like noise.
 		l.doubt.suspects = 0

@@ -9,6 +9,9 @@ const (
 	earlyShare = 0.75
 	// expectShare is the part of a hold after which one refusal is believed all the same.
 	expectShare = 0.25
+	// carriedShare of the progress through a hold is kept after a surprise. With all
+	// of it, the next probe would meet a server that a rival has just filled.
+	carriedShare = 0.5
 	// maxStep bounds what one call adds to the exponent past the hold, so that a
 	// pace of one call a minute does not leap to a flood.
 	maxStep = 0.7
@@ -49,12 +52,12 @@ func (p *pacer) extra() float64 {
 	return p.push * math.Exp(min((p.clock-p.hold)/p.tau, maxExponent))
 }
 
-// follow starts on a new curve. A surprise must not put off the probe, or noise
-// could keep a low rate for ever, so after one it goes on from the same share of the hold.
+// follow starts on a new curve. Surprises must not put off the probe for long, or
+// noise could keep a low rate for ever, so after one it starts part of the way through the hold.
 func (p *pacer) follow(next curve, surprised bool) {
 	share := 0.0
 	if surprised && p.hold > 0 {
-		share = min(p.clock/p.hold, 1)
+		share = carriedShare * min(p.clock/p.hold, 1)
 	}
 	p.curve, p.clock, p.from = next, share*next.hold, share*next.hold
 }

@@ -58,6 +58,9 @@ const (
 	// window has windowHoldCalls, since there each refusal also loses a place.
 	holdCalls       = 230.0
 	windowHoldCalls = 700.0
+	// Where rivals share a bucket, each one's probe draws refusals for all. So a
+	// hold is longer by contestedHolds if every cycle ends in a surprise, and hardly if a few do.
+	contestedHolds = 3.0
 	// A fast host may still have fastHostHold, and a slow one only slowHostHold.
 	fastHostHold = 0.7
 	slowHostHold = 28.0
@@ -86,7 +89,7 @@ func holdFor(e *estimate, calls float64, g gauge) float64 {
 const pushCalls = 1.2
 
 func bucketCurve(c *cycle, e *estimate, g gauge) curve {
-	hold := holdFor(e, holdCalls, g)
+	hold := holdFor(e, holdCalls*(1+contestedHolds*e.contested*e.contested), g)
 	tau := tauShare * hold
 	return curve{hold: hold, tau: tau, push: (g.calls(pushCalls) + c.rest*e.rate) / tau}
 }

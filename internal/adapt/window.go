@@ -85,11 +85,15 @@ func (w *window) classify(refusal mark, e *estimate, g gauge) {
 	}
 }
 
+// mayHaveSlots reports whether what the server takes at once may just be the calls in service.
+func (e *estimate) mayHaveSlots(g gauge) bool {
+	return (g.latency-g.trip)*e.rate >= slotShare*e.bucket.size
+}
+
 // afterRise catches a window that has shown no lump. Measured as a bucket, it
 // has more room than expected in cycle after cycle. It returns the rate to use.
 func (w *window) afterRise(c *cycle, e *estimate, t *trace, g gauge) float64 {
-	inService := (g.latency - g.trip) * e.rate
-	if e.bucket.rises < slotRises || inService < slotShare*e.bucket.size {
+	if e.bucket.rises < slotRises || !e.mayHaveSlots(g) {
 		return e.rate
 	}
 	e.bucket.rises, w.size, w.strikes = 0, max(e.bucket.size, g.calls(edgeCalls)), 0

@@ -313,6 +313,13 @@ func client(t *testing.T, cfg limiter.Config) sim.Client {
 	return func(base http.RoundTripper) http.RoundTripper { return newLimiter(t, cfg).Transport(base) }
 }
 
+func TestASlidingWindowIsFoundThroughTheEchoOfASlowStart(t *testing.T) {
+	slowToServe := sim.Scenario{
+		Limit: sim.Sliding{N: 600, Window: time.Second}, RTT: 3 * ms, Service: 50 * ms, Workers: 100, Duration: 10 * time.Second,
+	}
+	assert.Less(t, sim.Median(t, slowToServe, 5, client(t, limiter.Config{})).Waste(), 12.0)
+}
+
 func TestOnePathsFirst503sAreNotHammeredWhileItsSuccessesAreOut(t *testing.T) {
 	slowToServe := sim.Scenario{
 		Limit: sim.Bucket{Rates: []float64{5}, Burst: 2}, Status: http.StatusServiceUnavailable, OnePath: true,

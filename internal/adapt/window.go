@@ -5,6 +5,8 @@ import "math"
 const (
 	// A run of calls is a lump if the server then had no room for lumpShare of the time.
 	lumpShare = 0.2
+	// A run of under echoShare of a lump, within a window's length of it, is no new lump.
+	echoShare = 0.25
 	// A bucket has room again within one gap. A server that had none for
 	// blockedCalls gaps counts in a window.
 	blockedCalls = 3.0
@@ -64,11 +66,19 @@ func (w *window) findLump(c *cycle, t *trace, g gauge) lump {
 	w.lumpAge++
 	from := t.densest(w.lumpSince, c.last, g.unit)
 	l := lump{from: from, size: c.last.n - from.n, blocked: c.blocked}
-	l.found = l.size > g.calls(2) && c.blocked > lumpShare*(c.last.at-from.at)
+	likelyBlocked := c.blocked + c.lag/2 // room came back at some time in the last wait
+	l.found = l.size > g.calls(2) && c.blocked > 0 && likelyBlocked > lumpShare*(c.last.at-from.at) && !w.echoes(l, c.end.at)
 	if l.found {
 		w.lump, w.lumpAge, w.lumpSince = l, 0, c.end.at
 	}
 	return l
+}
+
+// echoes reports whether a run is a small part of the last lump, leaving a
+// sliding window as unevenly as it came in.
+func (w *window) echoes(l lump, now float64) bool {
+	length := w.lumpSince - w.lump.from.at
+	return l.size < echoShare*w.lump.size && now < w.lumpSince+length
 }
 
 // classify decides, as a stop begins, whether the server counts in a window.

@@ -13,9 +13,10 @@ import (
 // Do and the transport share it: begin, send, end, then ask for the next.
 type attempts struct {
 	call
-	guard  guard
-	budget attempt.Budget
-	spared int // refusals that were left to the learned pace
+	guard    guard
+	budget   attempt.Budget
+	spared   int // refusals that were left to the learned pace
+	bare503s bare503s
 }
 
 // sparedRefusals is how often a call is sent again with no backoff of its own
@@ -62,16 +63,6 @@ func (v *verdict) mark(err error) {
 	}
 }
 
-// excuse keeps a bare 503 from the breaker, and from the call's retry time, as far
-// as the learned limit explains it. A client that rivals shut out has no outage.
-func (v *verdict) excuse(pass *pace.Pass) {
-	hostExcused, routeExcused := pass.Excuses(v.Route)
-	if hostExcused {
-		v.health = circuit.Abandoned
-	}
-	v.throttled = routeExcused
-}
-
 // gaveUp reports whether err is a nested call's WaitError, which has already
 // waited all that it may and says nothing new of the host.
 func gaveUp(err error) bool { return is[*WaitError](err) }
@@ -104,7 +95,7 @@ func (a *attempts) begin(pass *pace.Pass) error {
 // first, so that the calls which the freed slot releases find it up to date.
 func (a *attempts) end(pass *pace.Pass, v *verdict) {
 	if v.health == circuit.Bare503 {
-		v.excuse(pass)
+		a.bare503s.weigh(a.limiter.hosts.Now(), pass, v)
 	}
 	turn := a.report(v.health)
 	change := pass.Done(&v.Result)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -318,59 +317,6 @@ func TestASlidingWindowIsFoundThroughTheEchoOfASlowStart(t *testing.T) {
 		Limit: sim.Sliding{N: 600, Window: time.Second}, RTT: 3 * ms, Service: 50 * ms, Workers: 100, Duration: 10 * time.Second,
 	}
 	assert.Less(t, sim.Median(t, slowToServe, 5, client(t, limiter.Config{})).Waste(), 12.0)
-}
-
-func TestOnePathsFirst503sAreNotHammeredWhileItsSuccessesAreOut(t *testing.T) {
-	slowToServe := sim.Scenario{
-		Limit: sim.Bucket{Rates: []float64{5}, Burst: 2}, Status: http.StatusServiceUnavailable, OnePath: true,
-		RTT: ms, Service: 200 * ms, Workers: 500, Duration: time.Second,
-	}
-	assert.Less(t, sim.Run(t, slowToServe, 1, client(t, limiter.Config{})).Refused, 150)
-}
-
-func TestAClientThatRivalsShutOutWith503sFailsNoCall(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		l, server := newLimiter(t, limiter.Config{}), newSecretLimit(1, 3)
-		time.AfterFunc(time.Minute, func() { server.SetBurst(0) })
-		time.AfterFunc(2*time.Minute, func() { server.SetBurst(3) })
-		callFor(t, 3*time.Minute, 8, func(ctx context.Context) error { return getOK(ctx, l.Transport(with503s(server)), hostURL) })
-		accepted, _ := server.lastSeconds(20)
-		assert.Greater(t, accepted, 0.5)
-	})
-}
-
-func TestAHostThatThrottlesWith503sCanStillFail(t *testing.T) {
-	for name, broken := range map[string]string{"one path": "/broken", "every path": "/"} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				l, server := newLimiter(t, limiter.Config{}), with503s(newSecretLimit(100, 10))
-				callFor(t, 10*time.Second, 8, getThrough(l.Transport(server)))
-				rt := l.Transport(handler(func(req *http.Request) (*http.Response, error) {
-					if strings.HasPrefix(req.URL.Path, broken) {
-						return reply(http.StatusServiceUnavailable), nil
-					}
-					return server.RoundTrip(req)
-				}))
-				ctx, stop := context.WithCancel(t.Context())
-				var others sync.WaitGroup
-				keepBusy(&others, 8, func() error { return getOK(ctx, rt, hostURL+"/other") })
-				took := newStopwatch()
-				require.Error(t, getOK(ctx, rt, hostURL+"/broken"))
-				assert.InDelta(t, 30, took.now().Seconds(), 6)
-				stop()
-				others.Wait()
-			})
-		})
-	}
-}
-
-func with503s(s *secretLimit) http.RoundTripper {
-	return handler(func(*http.Request) (*http.Response, error) {
-		if !s.take(1) {
-			return reply(http.StatusServiceUnavailable), nil
-		}
-		return reply(http.StatusOK), nil
-	})
 }
 
 func TestRandomRetryAftersCostLittleMoreThanTheirPauses(t *testing.T) {

@@ -174,6 +174,11 @@ func (c *Controller) Excuses(now time.Duration, route uint64) (hostExcused, rout
 	return true, route == c.lastOK || l.stopped && route != l.stop.route
 }
 
+// AcceptedSince reports whether a host that has refused has had a success since then.
+func (c *Controller) AcceptedSince(then time.Duration) bool {
+	return c.learner != nil && c.learner.acceptedAt > then.Seconds()
+}
+
 func (c *Controller) accepted(took float64, level int32, counted bool) {
 	switch {
 	case c.latency == 0:

@@ -135,7 +135,7 @@ const shutOutCalls = 100.0
 
 // longestDrought is how long the limit, or rivals for it, may let no call through.
 func (e *estimate) longestDrought(g gauge) float64 {
-	return gapAt(outageMemories*e.memory()+g.calls(shutOutCalls), e.rate)
+	return min(gapAt(outageMemories*e.memory()+g.calls(shutOutCalls), e.rate), longestWindow)
 }
 
 const (

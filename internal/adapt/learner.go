@@ -127,7 +127,7 @@ func (l *learner) refused(now float64, t Ticket, o Outcome, lastOK uint64) {
 			l.stop.lag = l.stop.nextLag(now, &l.est, l.trace, l.gauge)
 		}
 		l.pacer.next = now + l.stop.lag
-	case broken && lastOK == 0:
+	case broken && lastOK == 0 && l.est.rate == 0 && now < l.est.start.at+minOutage:
 		// Until something succeeds, a broken path looks just like a limit that is
 		// quicker to refuse than to serve. Only give the successes time to return.
 		l.pacer.next = now + min(now-l.est.start.at, outageLag)

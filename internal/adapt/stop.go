@@ -95,6 +95,8 @@ const (
 	// outageLag is the longest while all refusals are bare 503s that no known limit
 	// explains. The breaker spaces those.
 	outageLag = 0.3
+	// Whatever explains them, it is at most maxOutageLag, or the breaker would hear too few to open.
+	maxOutageLag = 5.0
 )
 
 // nextLag is how long to wait after a further refusal. It grows with the stop,
@@ -116,10 +118,13 @@ func (s *stop) nextLag(now float64, e *estimate, t *trace, g gauge) float64 {
 	default:
 		lag = min(lag, blindLag)
 	}
-	if s.outage && !e.excused {
-		lag = min(lag, max(outageLag, gapAt(e.memory(), e.rate)))
+	switch {
+	case !s.outage:
+		return min(lag, maxLag)
+	case e.excused:
+		return min(lag, maxOutageLag)
 	}
-	return min(lag, maxLag)
+	return min(lag, maxOutageLag, max(outageLag, gapAt(e.memory(), e.rate)))
 }
 
 // onTheSecond cuts a lag short to end a whole number of seconds after a window

@@ -21,7 +21,7 @@ import (
 func main() {
 	flags := flag.NewFlagSet("waste", flag.ExitOnError)
 	only := flags.String("only", "", "run the scenarios whose names match this `regexp`")
-	seed := flags.Uint64("seed", 5, "which sweep to draw; 1 to 4 were used to tune the controller")
+	seed := flags.Uint64("seed", 7, "which sweep to draw; 1 to 6 were used to tune the controller")
 	rows := flags.Int("rows", 150, "how many scenarios the sweep draws")
 	_ = flags.Parse(os.Args[1:]) // exits on error
 	match, err := regexp.Compile(*only)

@@ -71,8 +71,8 @@ func awsAdaptive(base http.RoundTripper) http.RoundTripper {
 	base = drained(base)
 	return roundTripper(func(req *http.Request) (resp *http.Response, err error) {
 		send := func(context.Context, middleware.FinalizeInput) (_ middleware.FinalizeOutput, _ middleware.Metadata, err error) {
-			resp, err = base.RoundTrip(req)
-			if err == nil && resp.StatusCode != http.StatusOK { //nolint:bodyclose // returned below
+			resp, err = base.RoundTrip(req) //nolint:bodyclose // returned below
+			if err == nil && resp.StatusCode != http.StatusOK {
 				err = &smithy.GenericAPIError{Code: "TooManyRequestsException"}
 			}
 			return middleware.FinalizeOutput{}, middleware.Metadata{}, err

@@ -18,8 +18,6 @@ const (
 	solveRounds = 4
 	// openingTime is how much of the time before the first refusal sizes the bucket.
 	openingTime = 60.0
-	// A rate that falls to staleShare is no longer the one at which the bucket first filled.
-	staleShare = 0.5
 )
 
 // bucket measures a server that saves up unused capacity. It is equally full at
@@ -43,9 +41,6 @@ func (b *bucket) open(c *cycle, t *trace, size float64) {
 
 // resize makes the size the deepest that the first cycle can have filled it.
 func (b *bucket) resize(rate float64, g gauge) {
-	if rate < staleShare*b.sizedAt {
-		return
-	}
 	b.sizedAt = rate
 	since := b.refused - openingTime
 	b.size, _ = b.opening.fill(since, b.opened, rate)

@@ -25,23 +25,24 @@ type host struct {
 
 func newHost() *host { return &host{rate: 100} }
 
-func (h *host) send(tracked bool) *Ticket {
+func (h *host) send(tracked bool) Ticket {
 	h.now = max(h.now, h.ReadyAt(h.now, tracked))
 	return sent(&h.Controller, h.now, 1, tracked)
 }
 
-func sent(c *Controller, now time.Duration, cost int, tracked bool) (t *Ticket) {
+func sent(c *Controller, now time.Duration, cost int, tracked bool) (t Ticket) {
 	if tracked {
-		t = new(Ticket)
+		c.Sent(now, cost, &t)
+	} else {
+		c.Sent(now, cost, nil)
 	}
-	c.Sent(now, cost, t)
 	return t
 }
 
 func (h *host) answer(o Outcome) {
 	t := h.send(true)
 	h.now += ms
-	h.Done(h.now, t, o)
+	h.Done(h.now, &t, o)
 }
 
 // run keeps the bucket busy for a time, and returns how many calls it accepted.
@@ -55,7 +56,7 @@ func (h *host) run(d time.Duration) (accepted int) {
 			o.Kind = Accepted
 		}
 		h.now += ms
-		h.Done(h.now, t, o)
+		h.Done(h.now, &t, o)
 	}
 	return accepted
 }
@@ -102,7 +103,7 @@ func TestAnOutageLeavesTheRateAsItWas(t *testing.T) {
 	for end := h.now + 10*time.Second; h.now < end; {
 		h.answer(Outcome{Kind: Unavailable})
 	}
-	assert.Greater(t, h.run(time.Second), 75)
+	assert.GreaterOrEqual(t, h.run(time.Second), 70, "all but the last wait, of 0.3 s at most")
 	assert.InEpsilon(t, 100, h.Rate(), 0.01)
 }
 
@@ -152,7 +153,7 @@ func TestNoRunOfOutcomesBreaksTheController(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var c Controller
 		var now time.Duration
-		var out []*Ticket
+		var out []Ticket
 		pick := func(ds ...time.Duration) time.Duration { return rapid.SampledFrom(ds).Draw(t, "time") }
 		costs := rapid.SampledFrom([][]int{{1}, {0, 1, 1, 1, 50}, {1, 1e9}}).Draw(t, "costs")
 		for range rapid.IntRange(0, 400).Draw(t, "steps") {
@@ -171,7 +172,7 @@ func TestNoRunOfOutcomesBreaksTheController(t *testing.T) {
 					o.Pause = pick(0, 0, 0, time.Second, time.Hour)
 					now += o.Pause
 				}
-				c.Done(now, out[i], o)
+				c.Done(now, &out[i], o)
 				out = slices.Delete(out, i, i+1)
 			}
 			require.True(t, c.Rate() >= 0 && c.Rate() < math.Inf(1), "rate %v", c.Rate())
@@ -224,7 +225,7 @@ func TestCallsAbandonedDuringAStopDoNotCountAsAccepted(t *testing.T) {
 		h.answer(Outcome{Kind: Refused})
 	}
 	for range 1000 { // as when a breaker opens on a long queue
-		h.Done(h.now, h.send(true), Outcome{})
+		h.Done(h.now, new(h.send(true)), Outcome{})
 	}
 	h.answer(Outcome{Kind: Refused})
 	h.answer(Outcome{Kind: Accepted})

@@ -13,6 +13,10 @@ const (
 	// and peakTime for how long. A large burst can look like a rate for less.
 	peakTime  = 1.0
 	peakCalls = 25.0
+	// In the first settlingCycles the rate is rough, and surprises are the rule.
+	settlingCycles = 5
+	// One that later falls to staleShare is not the rate at which the bucket first filled.
+	staleShare = 0.5
 	// A stop is an outage if it outlasts minOutage, and outageMemories times what the limit could explain.
 	minOutage      = 1.0
 	outageMemories = 2.0
@@ -101,7 +105,8 @@ func (e *estimate) learn(c *cycle, t *trace, g gauge) bool {
 	}
 	e.proven = 0
 	e.weigh(c, old, g)
-	if c.pause == 0 {
+	stale := e.cycles > settlingCycles && e.top() < staleShare*e.bucket.sizedAt
+	if c.pause == 0 && !stale {
 		e.bucket.resize(e.top(), g)
 	}
 	return true
@@ -145,8 +150,6 @@ const (
 	freshCalls = 35.0
 	// contestGain is the weight of one cycle in how contested the limit is.
 	contestGain = 0.2
-	// In the first settlingCycles, surprises are the rule even with no rival.
-	settlingCycles = 5
 )
 
 // weigh settles how far to trust the new rate. Only a probe can bear it out:

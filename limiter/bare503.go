@@ -26,16 +26,16 @@ type bare503s struct {
 // weigh keeps a 503 from the breaker, and from the call's retry time, as far as
 // the learned limit explains it. A client that rivals shut out has no outage.
 func (b *bare503s) weigh(now time.Duration, pass *pace.Pass, v *verdict) {
-	hostExcused, routeExcused := pass.Excuses(v.Route)
-	if hostExcused {
+	excuse := pass.Excuse(now, b.lastAt, v.Route)
+	if excuse.Host {
 		v.health = circuit.Abandoned
 	}
-	if pass.AcceptedSince(b.lastAt) {
+	if excuse.PassedOver {
 		b.passedOver++
 		if b.passedOver > maxTaught {
 			v.Kind = adapt.Unknown
 		}
 	}
 	b.lastAt = now
-	v.throttled = routeExcused && b.passedOver <= maxExcused
+	v.throttled = excuse.Route && b.passedOver <= maxExcused
 }

@@ -163,20 +163,28 @@ func (c *Controller) Cap() int {
 	return int(c.learner.cap.limit)
 }
 
-// Excuses says what a bare 503 on a route would not count against. Not the host,
-// if its limit is known to refuse that way and can explain the time since the
-// last success. Nor then the route, if it has just worked or another was refused first.
-func (c *Controller) Excuses(now time.Duration, route uint64) (hostExcused, routeExcused bool) {
-	l := c.learner
-	if l == nil || !l.est.by503 || now.Seconds() > l.acceptedAt+l.est.longestDrought(l.gauge) {
-		return false, false
-	}
-	return true, route == c.lastOK || l.stopped && route != l.stop.route
+// An Excuse is what a host's record says of a bare 503.
+type Excuse struct {
+	// Host is set if its limit is known to refuse that way, and can explain the time since the last success.
+	Host bool
+	// Route is set as well if the route has just worked, or another was refused first.
+	Route bool
+	// PassedOver is set if the host has had a success since the call's previous 503.
+	PassedOver bool
 }
 
-// AcceptedSince reports whether a host that has refused has had a success since then.
-func (c *Controller) AcceptedSince(then time.Duration) bool {
-	return c.learner != nil && c.learner.acceptedAt > then.Seconds()
+// Excuse weighs a bare 503 on a route, to a call whose previous one came at since.
+func (c *Controller) Excuse(now, since time.Duration, route uint64) Excuse {
+	l := c.learner
+	if l == nil {
+		return Excuse{}
+	}
+	host := l.est.by503 && now.Seconds() <= l.acceptedAt+l.est.longestDrought(l.gauge)
+	return Excuse{
+		Host:       host,
+		Route:      host && (route == c.lastOK || l.stopped && route != l.stop.route),
+		PassedOver: l.acceptedAt > since.Seconds(),
+	}
 }
 
 func (c *Controller) accepted(took float64, level int32, counted bool) {

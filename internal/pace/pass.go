@@ -81,6 +81,13 @@ func (h *Host) track(now time.Duration, c *Call, p *Pass) {
 	}
 }
 
+// Excuse asks the scope's learner about a bare 503 to this call.
+func (p *Pass) Excuse(now, since time.Duration, route uint64) adapt.Excuse {
+	p.host.mu.Lock()
+	defer p.host.mu.Unlock()
+	return p.scope.learner.Excuse(now, since, route)
+}
+
 // Done must be called once, however the call ends.
 func (p *Pass) Done(r *Result) Change {
 	h := p.host

@@ -118,13 +118,13 @@ func (s *stop) nextLag(now float64, e *estimate, t *trace, g gauge) float64 {
 	default:
 		lag = min(lag, blindLag)
 	}
-	switch {
-	case !s.outage:
+	if !s.outage {
 		return min(lag, maxLag)
-	case e.excused:
-		return min(lag, maxOutageLag)
 	}
-	return min(lag, maxOutageLag, max(outageLag, gapAt(e.memory(), e.rate)))
+	if !e.excused {
+		lag = min(lag, max(outageLag, gapAt(e.memory(), e.rate)))
+	}
+	return min(lag, maxOutageLag)
 }
 
 // onTheSecond cuts a lag short to end a whole number of seconds after a window

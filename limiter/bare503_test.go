@@ -32,10 +32,10 @@ func TestOnePathsFirst503sAreNotHammeredWhileItsSuccessesAreOut(t *testing.T) {
 
 func TestAClientThatRivalsShutOutWith503sFailsNoCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, server := newLimiter(t, limiter.Config{}), newSecretLimit(1, 3)
+		l, server := newLimiter(t, limiter.Config{}), newSecretLimit(1, 3).refusingWith(http.StatusServiceUnavailable)
 		time.AfterFunc(time.Minute, func() { server.SetBurst(0) })
 		time.AfterFunc(2*time.Minute, func() { server.SetBurst(3) })
-		callFor(t, 3*time.Minute, 8, func(ctx context.Context) error { return getOK(ctx, l.Transport(with503s(server)), hostURL) })
+		callFor(t, 3*time.Minute, 8, func(ctx context.Context) error { return getOK(ctx, l.Transport(server), hostURL) })
 		accepted, _ := server.lastSeconds(20)
 		assert.Greater(t, accepted, 0.5)
 	})
@@ -45,7 +45,7 @@ func TestAHostThatThrottlesWith503sCanStillFail(t *testing.T) {
 	for name, broken := range map[string]string{"one path": "/broken", "every path": "/"} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				l, server := newLimiter(t, limiter.Config{}), with503s(newSecretLimit(100, 10))
+				l, server := newLimiter(t, limiter.Config{}), newSecretLimit(100, 10).refusingWith(http.StatusServiceUnavailable)
 				callFor(t, 10*time.Second, 8, getThrough(l.Transport(server)))
 				rt := l.Transport(handler(func(req *http.Request) (*http.Response, error) {
 					if strings.HasPrefix(req.URL.Path, broken) {
@@ -64,15 +64,6 @@ func TestAHostThatThrottlesWith503sCanStillFail(t *testing.T) {
 			})
 		})
 	}
-}
-
-func with503s(s *secretLimit) http.RoundTripper {
-	return handler(func(*http.Request) (*http.Response, error) {
-		if !s.take(1) {
-			return reply(http.StatusServiceUnavailable), nil
-		}
-		return reply(http.StatusOK), nil
-	})
 }
 
 func TestOneBadRequestOnAWorkingPathFailsInItsRetryTime(t *testing.T) {
@@ -108,20 +99,16 @@ func TestTheBreakerOpensOnADeadHostWhateverItsLimitWas(t *testing.T) {
 	for name, c := range map[string]struct {
 		perSecond rate.Limit
 		burst     int
-		by503     bool
+		status    int
 		within    time.Duration
 	}{
-		"a large burst, by 429": {1, 60, false, 40 * time.Second},
-		"a small burst, by 503": {100, 10, true, 40 * time.Second},
-		"a large burst, by 503": {10, 600, true, 100 * time.Second},
+		"a large burst, by 429": {1, 60, http.StatusTooManyRequests, 40 * time.Second},
+		"a small burst, by 503": {100, 10, http.StatusServiceUnavailable, 40 * time.Second},
+		"a large burst, by 503": {10, 600, http.StatusServiceUnavailable, 100 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				limit := newSecretLimit(c.perSecond, c.burst)
-				var server http.RoundTripper = limit
-				if c.by503 {
-					server = with503s(limit)
-				}
+				server := newSecretLimit(c.perSecond, c.burst).refusingWith(c.status)
 				var dead atomic.Bool
 				rt := newLimiter(t, limiter.Config{}).Transport(handler(func(req *http.Request) (*http.Response, error) {
 					if dead.Load() {
@@ -159,7 +146,7 @@ func TestABrokenPathSlowsNoCallOfAnotherKind(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				l := newLimiter(t, limiter.Config{Retry: retry.Config{MaxRetries: retry.NoRetries}, Breaker: retry.BreakerConfig{Off: true}})
-				broken := l.Transport(with503s(newSecretLimit(0, 0)))
+				broken := l.Transport(newSecretLimit(0, 0).refusingWith(http.StatusServiceUnavailable))
 				ctx, stop := context.WithCancel(t.Context())
 				var workers sync.WaitGroup
 				keepBusy(&workers, 1, func() error { time.Sleep(250 * ms); return getThrough(broken)(ctx) })

@@ -24,10 +24,16 @@ import (
 type secretLimit struct {
 	*rate.Limiter
 	accepted, refused *stopwatch
+	status            int // of a refusal
 }
 
 func newSecretLimit(perSecond rate.Limit, burst int) *secretLimit {
-	return &secretLimit{rate.NewLimiter(perSecond, burst), newStopwatch(), newStopwatch()}
+	return &secretLimit{rate.NewLimiter(perSecond, burst), newStopwatch(), newStopwatch(), http.StatusTooManyRequests}
+}
+
+func (s *secretLimit) refusingWith(status int) *secretLimit {
+	s.status = status
+	return s
 }
 
 func (s *secretLimit) take(cost int) bool {
@@ -43,7 +49,7 @@ func (s *secretLimit) take(cost int) bool {
 
 func (s *secretLimit) RoundTrip(*http.Request) (*http.Response, error) {
 	if !s.take(1) {
-		return reply(http.StatusTooManyRequests), nil
+		return reply(s.status), nil
 	}
 	return reply(http.StatusOK), nil
 }

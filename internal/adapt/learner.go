@@ -184,6 +184,8 @@ func (l *learner) accepted(now float64, call *Sample, latency float64) {
 	switch {
 	case l.phase == unpaced:
 		l.pacer.next = 0
+	case call.test == testCalls && l.phase != recovering && l.check.strays.tested:
+		l.restorePace(l.history.markOf(call), l.pace(), min(l.history.lost/call.before, maxProven))
 	case call.test == testCalls && l.phase != recovering && l.estimate.burst() < l.calls(smallBurst):
 		e := &l.estimate
 		e.bucket.size = max(e.bucket.size, l.history.deepest(l.start.at, l.history.markOf(call), e.rate)+l.unit)
@@ -279,7 +281,9 @@ func (l *learner) confirm(here mark, call *Sample) bool {
 		}
 	}
 	rough := e.trust*e.rate < l.calls(roughCalls)
-	if l.noise.refused(call, rough || l.pacer.mayHaveFilled()) {
+	doubtful := !call.probing && !e.windowed() && l.check.strays.sparse()
+	confirmed := l.noise.refused(call, !doubtful && (rough || l.pacer.mayHaveFilled()))
+	if l.check.strays.tested = doubtful && !confirmed; confirmed {
 		return true
 	}
 	switch {
@@ -301,7 +305,12 @@ func (l *learner) endCheck(call *Sample) {
 		l.phase, l.recovery.serial = recovering, call.serial
 		return
 	}
-	l.noise.share, l.noise.proven = share, share
+	l.restorePace(here, rate, share)
+}
+
+// restorePace drops a rate that was measured from noise, and speeds up from another until there is no pace.
+func (l *learner) restorePace(here mark, rate, noise float64) {
+	l.noise.share, l.noise.proven, l.check.strays.tested = noise, noise, false
 	l.forget(here)
 	l.estimate.rate = rate
 	l.pacer.follow(curve{push: rate, tau: min(l.calls(busyCalls)/rate, pausedSearchTau)})

@@ -8,6 +8,8 @@ const (
 	strayPass = 4.0
 	// None is due once fullRun calls in a row have been refused, since the rate was then measured from a limit.
 	fullRun = 5
+	// Until sparseRun have been, one burst test that passes after a stray is enough to drop the rate.
+	sparseRun = 3
 	// A rate that was measured from noise comes with a burst of under strayBurst calls.
 	strayBurst = 10.0
 )
@@ -19,14 +21,19 @@ type strays struct {
 	count   float64
 	serial  uint64 // of the latest
 	run     int    // refusals since the last success
+	longest int    // such run
+	tested  bool   // the burst test under way may drop the rate
 	settled bool   // a check has shown them to be noise, or a run has shown a limit
 }
 
 // refused takes in any refusal.
 func (s *strays) refused() {
 	s.run++
-	s.settled = s.settled || s.run >= fullRun
+	s.longest, s.settled = max(s.longest, s.run), s.settled || s.run >= fullRun
 }
+
+// sparse reports whether noise could explain all the refusals so far.
+func (s *strays) sparse() bool { return s.longest < sparseRun }
 
 // add takes in a stray.
 func (s *strays) add(serial uint64) {

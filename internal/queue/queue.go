@@ -172,7 +172,7 @@ func (q *Queue[C, K]) WakeAt() time.Duration { return q.due.Min().Key() }
 // Recheck says that a constraint may be ready sooner than it said.
 func (q *Queue[C, K]) Recheck(c C) {
 	if s := q.subqueues[c]; s != nil {
-		q.due.Set(&s.due, 0)
+		q.askSoon(s)
 	}
 }
 

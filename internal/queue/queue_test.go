@@ -221,3 +221,16 @@ func TestRemovingCallsInAnyOrderLeavesNothingBehind(t *testing.T) {
 	assert.Empty(t, w.fifos)
 	assert.Empty(t, w.subqueues)
 }
+
+func TestConstraintsThatDrawOnOneSupplyTakeTurns(t *testing.T) {
+	first := perSecond(1)
+	second := &resource{limit: first.limit}
+	w, a, b := &world{t: t}, newWorker(nil, 1, ms, first), newWorker(nil, 1, ms, second)
+	w.start(a, b)
+	for range 20 {
+		w.run(time.Second / 2)
+		w.Recheck(first)
+		w.Recheck(second)
+	}
+	assert.InDelta(t, a.turns, b.turns, 1)
+}

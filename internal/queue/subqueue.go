@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -106,7 +107,7 @@ func (q *Queue[C, K]) join(f *fifo[C, K], n Need[C]) {
 	f.in, e.awaitsSlot = s, n.Slot
 	s.turns.Push(&f.turn, e.Key.Flow, rank)
 	if s.head() == f {
-		q.due.Set(&s.due, 0)
+		q.askSoon(s)
 	}
 }
 
@@ -119,7 +120,17 @@ func (q *Queue[C, K]) leave(f *fifo[C, K]) {
 	}
 	f.in = nil
 	s.turns.Remove(&f.turn)
-	q.due.Set(&s.due, 0) // the next call may cost less
+	q.askSoon(s) // the next call may cost less
+}
+
+// askSoon has a sub-queue asked before any that waits for a time, and the one with the oldest
+// head first. Two constraints may draw on one supply, and one must not always come second.
+func (q *Queue[C, K]) askSoon(s *subqueue[C, K]) {
+	at := time.Duration(math.MinInt64)
+	if f := s.head(); f != nil && f.backlog.Calls > 0 { // its last call may be on its way out
+		at += time.Duration(f.first().arrival)
+	}
+	q.due.Set(&s.due, at)
 }
 
 func (e *Entry[C, K]) pass(c C) {

@@ -304,6 +304,23 @@ func TestQuotasInTheSameUnnamedHeadersAreKeptApart(t *testing.T) {
 	}
 }
 
+func TestQuotasForEachIdInAPathAreNotTakenForOne(t *testing.T) {
+	const channels, limit, windows = 4, 5, 60
+	trial.MedianInBubble(t, func(t *testing.T, run *trial.Run) {
+		server := &quotaServer{limit: limit, window: 5 * time.Second, dialect: func(s quotaState) string {
+			if s.resource = "messages"; s.remaining == 0 {
+				return fmt.Sprintf("%s\nRetry-After: %d", quotaDialects()["Discord"](s), s.seconds())
+			}
+			return quotaDialects()["Discord"](s)
+		}}
+		server.resource = func(req *http.Request) string { return req.URL.Path }
+		newQuotaUser(t, server).hammer(t, channels, windows*server.window, func(worker int) (string, string) {
+			return "a", fmt.Sprintf("PUT /channels/910%d/messages", worker)
+		})
+		assert.Greater(run, server.accepted, channels*limit*windows*85/100)
+	})
+}
+
 func TestACallThatIsAsleepWhenAQuotaRunsOutAsksIfItIsOfAnotherKind(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := &quotaServer{limit: 20, window: time.Hour, dialect: gitHubQuota}

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -99,6 +100,12 @@ func (t *Traits) Bare() Traits { return Traits{values: t.values, words: t.words}
 
 // Get returns the call's trait of a name.
 func (t *Traits) Get(n Name) Trait { return Trait{n, t.values[n]} }
+
+// InOtherFolder reports whether the paths differ before their last segment.
+func (t *Traits) InOtherFolder(other *Traits) bool {
+	last := Segment + Name(max(t.values[Depth], 2)-2)
+	return !slices.Equal(t.values[Segment:last], other.values[Segment:last])
+}
 
 // isWord tells "issues" and "_bulk_docs" from what is more likely an id.
 func isWord(segment string) bool {

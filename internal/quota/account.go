@@ -43,6 +43,9 @@ func (a *account) inFlight(g *gauge) (n int64) {
 	return n
 }
 
+// overlap is how many requests may have been counted on either side of t.
+func (a *account) overlap(t Ticket) int64 { return int64(a.sent-t.number) + t.ahead }
+
 // retire stops counting the requests sent by then, which a count of g has already
 // taken off what remains. Otherwise long polls would be paid for twice, and for ever.
 func (a *account) retire(g *gauge, then time.Duration) {
@@ -61,6 +64,9 @@ func (a *account) heard(now time.Duration, t *part.Traits, ticket Ticket, report
 	exempt := o.served() && n.State.exempt
 	for _, p := range report.Policies {
 		g := a.gauge(now, n.State, e, ticket, p)
+		if g.source == e && ticket.number > 0 && t.InOtherFolder(&e.traits) && g.contradicts(now, p, a.overlap(ticket)) {
+			g.noteMixed()
+		}
 		exempt = exempt || o.served() && ticket.asks && p.Remaining == 0 && g.cost > 0 && g.pausesLong(now, 0)
 		gauges, least = append(gauges, g), min(least, p.Remaining)
 	}
@@ -118,12 +124,11 @@ func (a *account) place(now time.Duration, t *part.Traits, e *example, gauges []
 // if need be. Two quotas may look alike, so a count that cannot follow from the one that
 // another kind of request brought is not the same quota's.
 func (a *account) gauge(now time.Duration, r *route, e *example, t Ticket, p Policy) *gauge {
-	overlap := int64(a.sent-t.number) + t.ahead
 	for _, gauges := range [...][]*gauge{r.gauges, a.gauges} {
 		for _, g := range gauges {
 			switch {
 			case !g.describes(p):
-			case g.source == e, t.number == 0, !g.contradicts(now, p, overlap):
+			case g.source == e, t.number == 0, !g.contradicts(now, p, a.overlap(t)):
 				return g
 			case slices.Contains(r.gauges, g):
 				g.refill.rate = rate{} // the other quota's counts have passed for a refill

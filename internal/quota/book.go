@@ -124,7 +124,7 @@ func (b *Book) ResetAt(now time.Duration, k Key) time.Duration {
 // Misleads reports whether a quota of k's has been given up, so that its refusals should teach a rate.
 func (b *Book) Misleads(k Key) bool {
 	_, r := b.route(k)
-	return r != nil && slices.ContainsFunc(r.gauges, func(g *gauge) bool { return g.refill.misleads() })
+	return r != nil && slices.ContainsFunc(r.gauges, (*gauge).misleads)
 }
 
 // Sent counts a request that leaves now. Its traits must not change until it is done.

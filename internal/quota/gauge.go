@@ -41,6 +41,7 @@ type gauge struct {
 	refill    refill
 	tally     tally
 	source    *example // of the last count
+	mixed     mixed
 
 	stated    bool // the reset is the server's word, not our guess
 	announced bool // a response other than a refusal has shown the quota
@@ -79,7 +80,7 @@ func (g *gauge) afterProbe() time.Duration {
 
 // readyAt returns when one more request may go, beside those in flight.
 func (g *gauge) readyAt(inFlight int64, reserve float64) time.Duration {
-	if g.refill.misleads() {
+	if g.misleads() {
 		return 0
 	}
 	left := g.left(reserve) - inFlight
@@ -102,7 +103,7 @@ func (g *gauge) readyAt(inFlight int64, reserve float64) time.Duration {
 
 // emptyUntil is when a request may go, if the server has said that none may now, or else zero.
 func (g *gauge) emptyUntil(now time.Duration, reserve float64) time.Duration {
-	if g.left(reserve) > 0 || !g.stated || g.refill.misleads() {
+	if g.left(reserve) > 0 || !g.stated || g.misleads() {
 		return 0
 	}
 	if at := min(g.due(), g.readyAt(0, reserve)); at > now {

@@ -71,3 +71,28 @@ func (g *gauge) isDrawnOnBy(e *example) bool {
 	}
 	return g.name != "" || g.source == e || asLow || addsUp
 }
+
+const (
+	// A quota is taken for several once its counts have not added up in mixedAfter windows.
+	mixedAfter = 2
+	// That is only for windows of up to maxMixedWindow. A longer one is too costly to overrun.
+	maxMixedWindow = time.Minute + rounding
+)
+
+// mixed counts the windows in which requests that differ only in ids, such as a
+// channel's, brought counts that no one quota could give.
+type mixed struct {
+	windows int
+	latest  time.Duration // the start of its tally
+}
+
+func (g *gauge) noteMixed() {
+	if m := &g.mixed; m.windows == 0 || m.latest != g.tally.since {
+		m.windows, m.latest = m.windows+1, g.tally.since
+	}
+}
+
+// misleads reports whether the counts are best ignored, so that refusals teach the pace.
+func (g *gauge) misleads() bool {
+	return g.refill.misleads() || g.mixed.windows >= mixedAfter && g.refill.window <= maxMixedWindow
+}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -40,7 +41,7 @@ func lostOfArrivals(t *testing.T, d time.Duration, server backend) float64 {
 	return float64(lost.Load()) / float64(calls)
 }
 
-func TestAQueueDoesNotFillWithCallsTooLateToBeAnswered(t *testing.T) {
+func TestAHostThatGrowsSlowCostsFewCallsTheirDeadlines(t *testing.T) {
 	trial.MedianInBubble(t, func(t *testing.T, run *trial.Run) {
 		clock := newStopwatch()
 		assert.Less(run, lostOfArrivals(t, 80*time.Second, func(ctx context.Context) int {
@@ -50,7 +51,35 @@ func TestAQueueDoesNotFillWithCallsTooLateToBeAnswered(t *testing.T) {
 			}
 			_ = sim.Sleep(ctx, latency)
 			return http.StatusOK
-		}), 0.2)
+		}), 0.035)
+	})
+}
+
+func TestAQueueDoesNotFillWithCallsTooLateToBeAnswered(t *testing.T) {
+	trial.MedianInBubble(t, func(t *testing.T, run *trial.Run) {
+		cores := make(chan struct{}, 30)
+		assert.Less(run, lostOfArrivals(t, 80*time.Second, func(ctx context.Context) int {
+			cores <- struct{}{}
+			defer func() { <-cores }()
+			_ = sim.Sleep(ctx, 800*ms+rand.N(400*ms))
+			return http.StatusOK
+		}), 0.45, "the server can take three calls in five")
+	})
+}
+
+func TestANewHostDoesNotHoldCallsThatNeedMostOfTheirTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := newLimiter(t, limiter.Config{}).Transport(backend(func(ctx context.Context) int {
+			_ = sim.Sleep(ctx, 4*time.Second)
+			return http.StatusOK
+		}))
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		var wg sync.WaitGroup
+		for i := range 200 {
+			wg.Go(func() { assert.NoError(t, getOK(ctx, rt, fmt.Sprint(hostURL, "/docs/", i))) })
+		}
+		wg.Wait()
 	})
 }
 

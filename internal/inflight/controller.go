@@ -9,9 +9,9 @@ import (
 
 const (
 	// startWindow calls may be in flight before anything is known. The window
-	// doubles each round trip, so a crowd does not meet a limit all at once.
+	// then grows, so a crowd does not meet a limit all at once.
 	startWindow = 10
-	// It doubles after silence too, so that 200 long polls all leave within 3 s.
+	// It doubles after silence, so that 200 long polls all leave within 3 s.
 	silence = 500 * time.Millisecond
 	// busyLevel is the fewest calls in flight that are worth studying.
 	busyLevel = 4
@@ -203,7 +203,8 @@ const unlimited = math.MaxInt32
 
 func (c *Controller) answered(now time.Duration, t Ticket, took float64, counted bool) {
 	age := c.countsFor()
-	if c.knee != nil && took < maxAge*age { // anything longer was a long poll
+	// A very long call was a poll. One that was forgotten before the window moved says nothing of the new one.
+	if c.knee != nil && took < maxAge*age && (counted || t.at >= c.knee.movedAt) {
 		c.knee.guarded = c.Slots() || c.ceiling != nil && now-c.ceiling.slots.refusedAt < guardedFor
 		c.knee.answered(now, t, took, c.level(c.flight.count))
 	}

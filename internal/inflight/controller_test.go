@@ -67,19 +67,42 @@ func TestAQuietHostIsSmall(t *testing.T) {
 	assert.Nil(t, d.ceiling)
 }
 
-func TestTheWindowDoublesEachRoundTripAsFarAsItIsUsed(t *testing.T) {
-	d := newDriver()
-	var rounds []int
-	for range 4 {
-		tickets := d.send(1000)
-		rounds = append(rounds, len(tickets))
-		for _, ticket := range tickets { // each answer is followed at once by as many calls as may go
-			ticket.level = int32(len(tickets))
-			d.end([]Ticket{ticket}, 0, answered)
+func TestTheWindowGrowsEachRoundTripAsFarAsItIsUsed(t *testing.T) {
+	for roundTrip, want := range map[time.Duration][]int{100 * ms: {10, 20, 40, 80}, 50 * ms: {10, 15, 23, 34}, ms: {10, 13, 18, 24}} {
+		d := newDriver()
+		var rounds []int
+		for range 4 {
+			tickets := d.send(1000)
+			rounds = append(rounds, len(tickets))
+			d.now += roundTrip
+			for _, ticket := range tickets { // each answer is followed at once by as many calls as may go
+				ticket.level = int32(len(tickets))
+				d.end([]Ticket{ticket}, 0, answered)
+			}
 		}
+		assert.Equal(t, want, rounds, roundTrip)
 	}
-	assert.Equal(t, []int{10, 20, 40, 80}, rounds)
 	assert.InDelta(t, 128, busy().Window(), 1)
+}
+
+func TestAnAnswerToACallForgottenBeforeTheWindowMovedIsNoSample(t *testing.T) {
+	d := busy()
+	slow := d.send(64)
+	d.now += 400 * ms
+	d.send(1)
+	d.knee.settle(d.now, 0)
+	d.end(slow[:minCalls-1], ms, answered)
+	assert.Zero(t, d.knee.current.n)
+}
+
+func TestADipIsKeptShallowForACallThatIsPressedForTime(t *testing.T) {
+	d := busy()
+	d.knee.lower(d.now, sample{n: 1, sum: 1, levels: 68}, maxDepth, 0)
+	assert.Len(t, d.send(64), 17)
+	d.Hurry(d.now, time.Second, time.Minute)
+	assert.Empty(t, d.send(64), "there is time yet")
+	d.Hurry(d.now, time.Second, 5*time.Second)
+	assert.Len(t, d.send(64), 40-17)
 }
 
 func TestOneFailureLimitsNothing(t *testing.T) {

@@ -19,6 +19,7 @@
 //	flight.go   counts the calls in flight, all but long polls
 //	knee.go     finds the knee from latency
 //	dip.go      is its experiment: it lowers the calls, and sees what that costs
+//	deadline.go keeps the experiment from costing calls their deadlines
 //	sample.go   averages latencies
 //	ceiling.go  finds the ceiling from refusals and failures
 //	noise.go    tells it which errors would come at any load

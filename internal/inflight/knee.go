@@ -6,6 +6,12 @@ import (
 )
 
 const (
+	// An open window doubles each round trip, or about each doubleTime if that is longer, and
+	// grows by at least minGrowth. All the calls in flight are refused when a limit is first met,
+	// so that costs a near host few refusals, and a host with no limit only a moment.
+	doubleTime = 0.1
+	minGrowth  = 1.0 / 3
+
 	// headroom is the window over the knee. It keeps the server busy when its work is uneven.
 	headroom = 1.3
 	// spare is added to the window. It favours small windows, so clients that share a server converge.
@@ -36,7 +42,7 @@ const (
 type phase uint8
 
 const (
-	open    phase = iota // no queue is known, and the window doubles each round trip that fills it
+	open    phase = iota // no queue is known, and the window grows with each round trip that fills it
 	holding              // the window stays near the knee, or still while a first dip is prepared
 	dipping              // it is lowered, as an experiment
 )
@@ -102,7 +108,7 @@ func (k *knee) outwaited(took float64) bool {
 
 func (k *knee) answered(now time.Duration, t Ticket, took float64, inFlight int32) {
 	if k.phase == open && float64(2*t.level) > k.window {
-		k.window++
+		k.window += min(max(took/doubleTime, minGrowth), 1)
 	}
 	if k.ramp > 0 {
 		k.ramp = (k.ramp + 1) % max(k.held(), k.ramp+1)

@@ -60,6 +60,9 @@ func (w *waiter) Needs(now time.Duration) []need {
 	h := w.host
 	guest := h.guest.Load()
 	w.held = guest != nil && w.Gate != nil && w.Gate.Held(*guest)
+	if w.byDeadline && w.slot {
+		h.load.Hurry(h.registry.epoch()+now, now-w.since, w.deadline-now)
+	}
 	moved := h.partOf(w.scope, w.Subject) != w.part || h.quotaOf(now, &w.Call) != w.quota
 	if w.granted = nil; !w.held && !w.cancelled() && !w.tooLate(now) && !moved && !h.asksInVain(now, &w.Call) && !h.volunteer(now, &w.Call) {
 		w.granted = h.needs(now, &w.Call, h.waiting.needs[:0])

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/hostpace/hostpace/internal/attempt"
+	"github.com/hostpace/hostpace/internal/circuit"
 	"github.com/hostpace/hostpace/internal/pace"
 )
 
@@ -71,6 +72,9 @@ func (c *call) queue(permit *pace.Permit) (waited time.Duration, err error) {
 	}
 	if late, ok := errors.AsType[*pace.LateError](err); ok {
 		c.host.Store(c.ctx.Done()) // the program may exit at this error, whichever call drew the pause
+		if late.Cause.Kind == pace.Abandoned {
+			return waited, c.waitError(circuit.ErrOpen, ResultBreakerOpen, late.RetryIn, whyLate(late))
+		}
 		return waited, c.outOfTime(late.ByDeadline, late.RetryIn, whyLate(late))
 	}
 	if errors.Is(err, pace.ErrCancelled) {

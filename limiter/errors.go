@@ -103,6 +103,8 @@ func whyLate(late *pace.LateError) string {
 		what = "the cap on calls in flight"
 	case pace.UnreadBodies:
 		return "deadlock: with HoldSlotUntilClose, every slot of Caps.InFlight is held by a response body that nobody reads"
+	case pace.Abandoned:
+		what = "refusals that have gone on for too long, and kept the workers from other calls"
 	case pace.OtherCalls:
 		what = "its turn"
 	}

@@ -26,6 +26,9 @@ const (
 	minRefusedShare = 0.2
 	// If no refused call has been accepted later, this many refusals are proof enough.
 	incurableAfter = 3
+
+	// longestWindow is how long a limit can refuse every call: an hour, and a little over.
+	longestWindow = 65 * time.Minute
 )
 
 // History is what one call has been through. The zero value is a new call.
@@ -63,6 +66,8 @@ type Evidence struct {
 	Cured          bool    // some refused call has lately been accepted in the end
 	OthersAlone    bool    // some call has lately been refused for its own sake
 
+	StarvedFor time.Duration // that its part has refused all calls, if those keep a pool of workers from healthy ones
+
 	Outage Outage // from the breaker
 }
 
@@ -76,6 +81,7 @@ type Effects struct {
 	Retry    bool          // the call is sent again,
 	Delay    time.Duration // after this long and any pause
 
+	Abandon      bool // the calls of its part wait for it no longer
 	AwaitsOutage bool // the call has no retries left, and relies on the breaker, which must open, to space its attempts
 
 	History History // the call's, with this attempt
@@ -103,6 +109,8 @@ func Decide(now time.Duration, cfg *Config, o *Outcome, h History, ev Evidence) 
 			left := cmp.Or(cfg.MaxTime, defaultMaxTime) - (now - e.History.aloneSince)
 			e.Retry, e.Delay = left > 0, min(e.Delay, left)
 		}
+		e.Abandon = ev.StarvedFor > max(cfg.MaxOutage, refusalTimeout(o.Status))
+		e.Retry = e.Retry && !e.Abandon
 	case kind == Unavailable:
 		e.weighRefusal(now, ev)
 		e.Learn = e.Learn && (ev.HasWorked || ev.Untried) // otherwise it is a broken path
@@ -129,6 +137,14 @@ func Decide(now time.Duration, cfg *Config, o *Outcome, h History, ev Evidence) 
 		e.Health = false // it may only be slow, which its next attempt will show
 	}
 	return e
+}
+
+// refusalTimeout is how long one part's refusals may hold up the others. A 503 is an outage, not a limit.
+func refusalTimeout(status int) time.Duration {
+	if status == StatusUnavailable {
+		return defaultMaxOutage
+	}
+	return longestWindow
 }
 
 // weighRefusal decides whether a refusal is the pace's fault or the call's own.

@@ -36,6 +36,9 @@ func (k Kind) Alive() bool { return k == Answered || k == Refused }
 // Failure reports whether the kind is, or may be, a fault.
 func (k Kind) Failure() bool { return k >= Unavailable }
 
+// StatusUnavailable is HTTP 503. Programs with no HTTP link this package, so it cannot ask net/http.
+const StatusUnavailable = 503
+
 // An Outcome is what one attempt showed. Once its adapter has made it, nobody
 // changes it. The zero value is an abandoned attempt.
 type Outcome struct {

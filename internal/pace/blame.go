@@ -44,6 +44,7 @@ type trouble struct {
 	explicit      bool // some refusal was no bare 503
 	refusing      bool // nothing has been accepted since refusingSince
 	refusingSince time.Duration
+	abandoned     bool                // its calls no longer wait for it, since they starved others
 	curedUntil    time.Duration       // a refused call was accepted in the end
 	aloneUntil    time.Duration       // a call was refused for its own sake
 	accepted      [costClasses]uint64 // the serial of the latest success of at least each class
@@ -53,9 +54,10 @@ type trouble struct {
 	share  fleet.Share // of its learned rate
 
 	// Only a scope has these.
-	owner  owner
-	wide   pause // of all its parts
-	streak streak
+	owner      owner
+	wide       pause // of all its parts
+	streak     streak
+	starvation starvation
 }
 
 func costClass(cost int) int { return min(bits.Len(uint(cost/2)), 3*(costClasses-1)) / 3 }
@@ -122,7 +124,7 @@ func (p *Permit) Evidence(o *attempt.Outcome) attempt.Evidence {
 	leftAmongSuccesses := r.first <= like.State.trouble.accepted[costClass(p.cost)]+shortRun
 	ev := attempt.Evidence{
 		Overload: overload, PassedOver: r.passedOver, Cured: now < t.curedUntil, OthersAlone: now < t.aloneUntil,
-		Misled:         p.quota.misleads(),
+		Misled: p.quota.misleads(), StarvedFor: starvedFor(now, p.scope, own),
 		AmongSuccesses: r.run < shortRun || leftAmongSuccesses, Resource: like != t.node, Lone: lone,
 		HasWorked: t.node.Seen(h.traitsOf(p.subject), false),
 		Untried:   !t.node.Worked() && (own.worked || !t.refusing || now <= t.refusingSince+answersDue),
@@ -180,6 +182,9 @@ func (h *Host) attribute(now time.Duration, p *Permit, o *attempt.Outcome, e *at
 	if e.Pause > 0 {
 		h.obey(now, p.scope, own, p.refusal(now, o), change)
 	}
+	if e.Abandon {
+		h.abandon(now, own)
+	}
 }
 
 func (t *trouble) record(r *Refusals, traits *part.Traits, pauses bool) {
@@ -207,7 +212,7 @@ func (t *trouble) noteResend(own *partState, r *Refusals) (lone bool) {
 }
 
 func (t *trouble) accept(now time.Duration, p *Permit, traits *part.Traits) {
-	t.refusing, t.run, t.refusals = false, 0, 0
+	t.refusing, t.abandoned, t.run, t.refusals = false, false, 0, 0
 	t.node.Record(traits, false)
 	for class := range costClass(p.cost) + 1 {
 		t.accepted[class] = max(t.accepted[class], p.serial)

@@ -68,6 +68,9 @@ func (h *Host) setTerms(now time.Duration, c *Call, tracked bool) (err error) {
 	if err = h.place(now, c); err != nil {
 		return err
 	}
+	if c.scope.trouble != nil && c.Refusals != nil && c.Refusals.among == nil && !c.Opaque {
+		c.noteArrival(now)
+	}
 	if outer := c.Outer; outer != nil && outer.host == h && !outer.ended {
 		c.slot, outer.reported = false, outer.reported || tracked
 		// A pause since then voids the payment, or it would end in a burst.

@@ -36,6 +36,7 @@ const (
 	LearnedInFlight
 	InFlightCap
 	UnreadBodies // the cap again, with every slot kept by a body that nobody reads
+	Abandoned    // a part that keeps refusing, and whose calls have starved others
 )
 
 // A LateError reports a call that could not go in the time that it had.

@@ -28,10 +28,10 @@ func (s *streak) endAt(accepted uint64) {
 }
 
 func (p *Permit) refusal(now time.Duration, o *attempt.Outcome) *part.Refusal {
-	const unavailable = 503 // which servers also say of a file on tape
+	onTape := o.Status == attempt.StatusUnavailable // as servers also say of one file
 	return &part.Refusal{
 		Traits: *p.host.traitsOf(p.subject), Status: o.Status, SentAt: p.since, At: now, Wait: min(o.Wait, MaxPause),
-		Resource: o.Status == unavailable || o.Kind == attempt.Failed || p.refusals.passedOver > 0,
+		Resource: onTape || o.Kind == attempt.Failed || p.refusals.passedOver > 0,
 		Wrapped:  p.wrapped,
 	}
 }

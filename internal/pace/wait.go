@@ -73,7 +73,7 @@ func (h *Host) sleep(ctx context.Context, c *Call, t Timeout, p *Permit) (time.D
 		err = w.err
 	}
 	if late, ok := errors.AsType[*LateError](err); ok {
-		late.ByDeadline = byDeadline && late.Cause.Kind != UnreadBodies
+		late.ByDeadline = byDeadline && late.Cause.Kind < UnreadBodies
 		if late.ByDeadline && p != nil && w.waited == 0 && 0 < timeout && timeout <= LongWait && h.draining() {
 			if !attempt.Sleep(ctx, timeout) && errors.Is(ctx.Err(), context.Canceled) {
 				return 0, ErrCancelled
@@ -123,6 +123,9 @@ func (h *Host) enqueue(w *waiter, timeout time.Duration) (err error) {
 	}()
 	if h.waiting.Len() >= MaxWaiters {
 		return &FullError{"calls waiting for one host", MaxWaiters}
+	}
+	if err = h.turnAway(now, &w.Call); err != nil {
+		return err
 	}
 	w.since, w.deadline = now, now+timeout
 	h.volunteer(now, &w.Call)

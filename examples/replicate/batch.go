@@ -18,7 +18,7 @@ type batch struct {
 	source, target database
 	copied         int
 	failed         failures
-	witnesses      []ref // one revision of each write, by which to tell if the target loses it
+	witnesses      []ref // some revisions of each write, by which to tell if the target loses it
 }
 
 func (b *batch) copy(ctx context.Context, leaves []ref) error {
@@ -119,8 +119,11 @@ func (b *batch) copyAlone(ctx context.Context, r ref) error {
 	return err
 }
 
+// witnessesPerWrite is more than one, since a later edit of a document brings its lost revision back.
+const witnessesPerWrite = 10
+
 // stored notes what one write has stored.
 func (b *batch) stored(refs ...ref) {
 	b.copied += len(refs)
-	b.witnesses = append(b.witnesses, refs[:min(1, len(refs))]...)
+	b.witnesses = append(b.witnesses, refs[:min(witnessesPerWrite, len(refs))]...)
 }

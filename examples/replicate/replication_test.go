@@ -176,6 +176,25 @@ func TestATargetBackedUpAndRestoredBetweenTwoCheckpointsLosesNothing(t *testing.
 	})
 }
 
+func TestALostWriteIsNoticedThoughItsFirstDocumentIsCopiedAgain(t *testing.T) {
+	inWorld(t, 50, func(t *testing.T, w *world) {
+		var writes atomic.Int64
+		w.on("_bulk_docs", func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
+			if writes.Add(1) != 2 {
+				next.ServeHTTP(rw, r)
+				return
+			}
+			var bulk struct{ Docs []json.RawMessage }
+			assert.NoError(t, json.NewDecoder(r.Body).Decode(&bulk))
+			assert.NoError(t, w.target.Admin().Load("db", bulk.Docs[0])) // all that a restore and an edit leave of it
+			rw.WriteHeader(http.StatusCreated)
+			fmt.Fprint(rw, "[]")
+		})
+		assert.Contains(t, w.replicate(t.Context(), "-checkpoint=1h", "-workers=1").stderr, "restored")
+		w.requireRecovery()
+	})
+}
+
 func TestATargetRestoredFromBackupContinuesFromTheBackup(t *testing.T) {
 	inWorld(t, 50, func(t *testing.T, w *world) {
 		backup := newBackup(t)

@@ -30,14 +30,16 @@ func TestOnePathsFirst503sAreNotHammeredWhileItsSuccessesAreOut(t *testing.T) {
 }
 
 func TestAClientThatRivalsShutOutWith503sFailsNoCall(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		l, server := newLimiter(t, limiter.Config{}), newSecretLimit(1, 3).refusingWith(http.StatusServiceUnavailable)
-		time.AfterFunc(time.Minute, func() { server.SetBurst(0) })
-		time.AfterFunc(2*time.Minute, func() { server.SetBurst(3) })
-		callFor(t, 3*time.Minute, 8, func(ctx context.Context) error { return getOK(ctx, l.Transport(server), hostURL) })
-		accepted, _ := server.lastSeconds(20)
-		assert.Greater(t, accepted, 0.5)
-	})
+	for perSecond, shutOut := range map[rate.Limit]time.Duration{1: time.Minute, 0.25: 4 * time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			l, server := newLimiter(t, limiter.Config{}), newSecretLimit(perSecond, 3).refusingWith(http.StatusServiceUnavailable)
+			time.AfterFunc(shutOut, func() { server.SetBurst(0) })
+			time.AfterFunc(2*shutOut, func() { server.SetBurst(3) })
+			callFor(t, 3*shutOut, 8, func(ctx context.Context) error { return getOK(ctx, l.Transport(server), hostURL) })
+			accepted, _ := server.lastSeconds(20)
+			assert.Greater(t, accepted, float64(perSecond)/2)
+		})
+	}
 }
 
 func TestAHostThatThrottlesWith503sCanStillFail(t *testing.T) {

@@ -347,15 +347,19 @@ func (l *learner) endCycle(call *Sample) {
 	}
 }
 
-// shutOutCalls is for how many calls' time rivals may keep a client from its share.
-const shutOutCalls = 100.0
+// Rivals may keep a client from its share for the time of shutOutCalls, up to maxShutOut.
+const (
+	shutOutCalls = 100.0
+	maxShutOut   = 300.0
+)
 
 // explains503 reports whether the limit is known to refuse with bare 503s, and
 // could have kept every call out since the last success.
 func (l *learner) explains503(now float64) bool {
 	e := &l.estimate
-	longest := timeFor(outageBursts*e.burst()+l.calls(shutOutCalls), e.rate)
-	return e.by503 && now <= l.acceptedAt+min(longest, longestWindow)
+	shutOut := min(timeFor(l.calls(shutOutCalls), e.rate), maxShutOut)
+	closed := min(timeFor(outageBursts*e.burst(), e.rate)+shutOut, longestWindow)
+	return e.by503 && now <= l.acceptedAt+max(closed, shutOut)
 }
 
 // timeFor is the time that a cost takes at a rate, or 0 if there is no rate.

@@ -155,7 +155,7 @@ func (x *exchange) prepare(l *Limiter, s *settings) error {
 	if req.URL == nil {
 		return ours(errors.New("the request has no URL"))
 	}
-	name, _ := hostname.CutPort(req.URL.Host)
+	name, port := hostname.CutPort(req.URL.Host)
 	h, err := l.host(s, name)
 	if err != nil {
 		return err
@@ -171,7 +171,10 @@ func (x *exchange) prepare(l *Limiter, s *settings) error {
 		x.ask.MaxUnread = maxUnread(req)
 	}
 	x.guard.scheme, x.guard.address = req.URL.Scheme, req.URL.Host
-	x.idempotent = wire.Keyed(req) || opts != nil && opts.replay
+	if name == h.Key() { // as it usually is, and then there is nothing to parse
+		x.guard.Endpoint = hostname.Endpoint{Name: name, Port: port}.OrPortOf(req.URL.Scheme)
+	}
+	x.idempotent = isRead(req.Method) || wire.Keyed(req) || opts != nil && opts.replay
 	if x.continues == nil {
 		x.lapses = header.SignatureLapses(req, time.Now)
 	} else {

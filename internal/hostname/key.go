@@ -37,6 +37,11 @@ func Parse(scheme, hostOrURL string) (Endpoint, error) {
 	if own, _, found := strings.Cut(trim(hostOrURL), "://"); found && !strings.Contains(own, "/") {
 		scheme = own
 	}
+	return e.OrPortOf(scheme), err
+}
+
+// OrPortOf gives an endpoint that has no port that of a scheme.
+func (e Endpoint) OrPortOf(scheme string) Endpoint {
 	switch {
 	case e.Port != "":
 	case strings.EqualFold(scheme, "https"):
@@ -44,7 +49,7 @@ func Parse(scheme, hostOrURL string) (Endpoint, error) {
 	case strings.EqualFold(scheme, "http"):
 		e.Port = "80"
 	}
-	return e, err
+	return e
 }
 
 // String returns the address, as net.Dial takes it.

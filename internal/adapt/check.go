@@ -27,10 +27,7 @@ type check struct {
 	accepted, refused float64 // the cost of each before them
 	failed            uint8   // checks in a row that found a limit
 
-	strays strays
-
 	// The burst.
-	needed float64 // calls that must be accepted
 	sent   uint8
 	sentAt float64 // of its latest call
 	passed float64 // the cost accepted
@@ -40,25 +37,16 @@ type check struct {
 func (k *check) record(c *cycle, e *estimate) {
 	helped := c.total() > c.calls(longCalls) || !c.early && c.total() >= c.calls(heldCalls)
 	if helped || c.pause > 0 || e.cycles <= 2 {
-		*k = check{top: e.rate, accepted: c.end.n, refused: c.history.lost, failed: k.failed, strays: k.strays}
+		*k = check{top: e.rate, accepted: c.end.n, refused: c.history.lost, failed: k.failed}
 		return
 	}
 	k.cycles, k.top = k.cycles+1, max(k.top, e.rate)
 }
 
-// strayed reports whether so many strays have come that a check is due.
-func (k *check) strayed() bool {
-	return !k.strays.settled && k.strays.count >= manyStrays*float64(int(1)<<k.failed)
-}
-
 // start begins a burst if one is due.
 func (k *check) start(rate float64) bool {
-	k.sent, k.passed, k.needed = 0, 0, passCalls
-	if k.cycles >= manyCycles<<k.failed || k.cycles >= fewCycles && rate < fallShare*k.top {
-		return true
-	}
-	k.needed = strayPass
-	return k.strayed()
+	k.sent, k.passed = 0, 0
+	return k.cycles >= manyCycles<<k.failed || k.cycles >= fewCycles && rate < fallShare*k.top
 }
 
 // gap is the wait after a call of the burst: none, and after the last the time for their answers.
@@ -71,12 +59,12 @@ func (k *check) gap(s *stats) float64 {
 
 // finish returns the share of calls that are refused at any pace, or 0 if a limit explains them.
 func (k *check) finish(here mark, c *cycle, rate float64) float64 {
-	k.cycles, k.strays.count = 0, 0
-	if k.passed < c.calls(k.needed)+rate*(k.sentAt-c.first.at) {
+	k.cycles = 0
+	if k.passed < c.calls(passCalls)+rate*(k.sentAt-c.first.at) {
 		k.top, k.failed = rate, min(k.failed+1, maxFailed)
 		return 0
 	}
-	k.failed, k.strays.settled = 0, true
+	k.failed = 0
 	refused := c.history.lost - k.refused
 	return min(refused/(refused+here.n-k.accepted), maxProven)
 }

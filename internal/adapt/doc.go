@@ -34,7 +34,6 @@
 //	closure.go     tells outages and penalties from a limit
 //	plan.go        shapes the next cycle's curve
 //	check.go       undoes a slowdown that makes refusals no rarer
-//	strays.go      starts a check when a hold keeps being refused
 //	payoff.go      undoes a slowdown where refusals carry a Retry-After
 //	limit.go       exports what was learned, and starts from it
 //	pool.go        learns for a fleet, from its processes' reports

@@ -180,11 +180,11 @@ func (l *learner) forget(here mark) {
 func (l *learner) accepted(now float64, call *Sample, latency float64) {
 	l.latency = latency
 	l.noise.accepted(call)
-	l.acceptedAt, l.check.strays.run = now, 0
+	l.acceptedAt = now
 	switch {
 	case l.phase == unpaced:
 		l.pacer.next = 0
-	case call.test == testCalls && l.phase != recovering && l.check.strays.tested:
+	case call.test == testCalls && l.phase != recovering && l.noise.decisive:
 		l.restorePace(l.history.markOf(call), l.pace(), min(l.history.lost/call.before, maxProven))
 	case call.test == testCalls && l.phase != recovering && l.estimate.burst() < l.calls(smallBurst):
 		e := &l.estimate
@@ -222,7 +222,7 @@ func (l *learner) unknown(now float64, call *Sample, unserved bool) {
 func (l *learner) refused(now float64, call *Sample, o *attempt.Outcome) {
 	here, pause, bare503 := l.history.refuse(call), min(o.Wait.Seconds(), maxWait), o.Kind == attempt.Unavailable
 	l.stats.refused(now-call.at, call.cost)
-	l.check.strays.refused()
+	l.noise.extendRun()
 	l.pausedUntil = max(l.pausedUntil, now+pause)
 	switch {
 	case call.serial < l.fresh:
@@ -275,15 +275,10 @@ func (l *learner) confirm(here mark, call *Sample) bool {
 	if l.phase == unpaced {
 		return l.noise.refused(call, false)
 	}
-	if !call.probing && call.test == 0 && e.burst() < l.calls(strayBurst) {
-		if l.check.strays.add(call.serial); l.check.strayed() {
-			return true
-		}
-	}
 	rough := e.trust*e.rate < l.calls(roughCalls)
-	doubtful := !call.probing && !e.windowed() && l.check.strays.sparse()
+	doubtful := !call.probing && !e.windowed() && l.noise.explainsAll()
 	confirmed := l.noise.refused(call, !doubtful && (rough || l.pacer.mayHaveFilled()))
-	if l.check.strays.tested = doubtful && !confirmed; confirmed {
+	if l.noise.decisive = doubtful && !confirmed; confirmed {
 		return true
 	}
 	switch {
@@ -310,7 +305,7 @@ func (l *learner) endCheck(call *Sample) {
 
 // restorePace drops a rate that was measured from noise, and speeds up from another until there is no pace.
 func (l *learner) restorePace(here mark, rate, noise float64) {
-	l.noise.share, l.noise.proven, l.check.strays.tested = noise, noise, false
+	l.noise.share, l.noise.proven, l.noise.decisive = noise, noise, false
 	l.forget(here)
 	l.estimate.rate = rate
 	l.pacer.follow(curve{push: rate, tau: min(l.calls(busyCalls)/rate, pausedSearchTau)})

@@ -23,6 +23,9 @@ const (
 	// testCalls is the length of a burst test. One that passes proves noise of testedNoise or more.
 	testCalls   = 5
 	testedNoise = 0.04
+
+	// Noise seldom refuses limitRun calls in a row.
+	limitRun = 3
 )
 
 // noiseFilter tells a limit from noise: refusals that would come at any pace.
@@ -34,7 +37,19 @@ type noiseFilter struct {
 	proven   float64 // the share that bursts have shown to be no overrun
 	pending  float64 // refusals that will count as noise if no more follow
 	test     uint8   // the next call's place in a burst test, or 0
+	decisive bool    // if that test passes, the rate was measured from noise
+
+	run, longestRun int // of refusals with no success between them
 }
+
+// extendRun takes in any refusal.
+func (f *noiseFilter) extendRun() {
+	f.run++
+	f.longestRun = max(f.longestRun, f.run)
+}
+
+// explainsAll reports whether every refusal so far could have been noise.
+func (f *noiseFilter) explainsAll() bool { return f.longestRun < limitRun }
 
 // suspicious reports whether a recent refusal is still unexplained.
 func (f *noiseFilter) suspicious() bool { return f.evidence > 0.5 }
@@ -63,7 +78,7 @@ func (f *noiseFilter) refused(call *Sample, expected bool) (confirmed bool) {
 }
 
 func (f *noiseFilter) accepted(call *Sample) {
-	f.evidence = max(f.evidence-quietDrain-noisyDrain*f.share, 0)
+	f.evidence, f.run = max(f.evidence-quietDrain-noisyDrain*f.share, 0), 0
 	gain, passed := max(noiseGain, provenGain*f.proven), call.test == testCalls
 	if !call.probing {
 		f.share *= 1 - gain

@@ -119,11 +119,8 @@ func (b *batch) copyAlone(ctx context.Context, r ref) error {
 	return err
 }
 
-// witnessesPerWrite is more than one, since a later edit of a document brings its lost revision back.
-const witnessesPerWrite = 10
-
 // stored notes what one write has stored.
 func (b *batch) stored(refs ...ref) {
 	b.copied += len(refs)
-	b.witnesses = append(b.witnesses, refs[:min(witnessesPerWrite, len(refs))]...)
+	b.witnesses = append(b.witnesses, someOf(refs)...)
 }

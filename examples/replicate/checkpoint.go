@@ -17,10 +17,20 @@ import (
 // restore from backup, before the replication has to start from the beginning.
 const maxEarlier = 50
 
-// maxWitnesses are asked about in one request.
-const maxWitnesses = 1000
+const (
+	// witnessesEach stand for a read or a write. One would not do, since a later edit of a document brings its lost revision back.
+	witnessesEach = 10
+	// maxWitnesses are asked about in one request.
+	maxWitnesses = 1000
+)
 
-var errReplaced = errors.New("it has lost what was written to it: the database was recreated or restored, " +
+// witnesses are some revisions of each read and each write since the last
+// checkpoint. An end that lacks one has been restored from a backup.
+type witnesses struct{ read, written []ref }
+
+func someOf(refs []ref) []ref { return refs[:min(witnessesEach, len(refs))] }
+
+var errReplaced = errors.New("it has lost what it had: the database was recreated or restored, " +
 	"or the same replication is running twice; run again to copy what is missing")
 
 // A checkpoint says that the target has all of the source up to Seq, but for
@@ -70,7 +80,7 @@ func openCheckpoints(ctx context.Context, source, target database, identity []st
 		c.last = onTarget
 	default:
 		// Write to both ends before copying, so that save notices if one is replaced.
-		err = c.save(ctx, start, nil, nil)
+		err = c.save(ctx, start, nil, witnesses{})
 	}
 	return c, err
 }
@@ -94,9 +104,18 @@ func (c *checkpoints) readMarker(ctx context.Context, db database) (checkpoint, 
 	return marker, err
 }
 
-// save writes a checkpoint to each end that still has the last one, if the target
-// also has the witnesses. Stopped between the two, it leaves the last one standing.
-func (c *checkpoints) save(ctx context.Context, at seq, failed, witnesses []ref) error {
+// verify returns an error if an end no longer has the last checkpoint.
+func (c *checkpoints) verify(ctx context.Context, db database) error {
+	stored, err := c.readBelieved(ctx, db)
+	if err == nil && !stored.includes(c.last) {
+		return fmt.Errorf("%s: %w", db.endpoint, errReplaced)
+	}
+	return err
+}
+
+// save writes a checkpoint to each end that still has the last one, and
+// its witnesses. Stopped between the two, it leaves the last one standing.
+func (c *checkpoints) save(ctx context.Context, at seq, failed []ref, w witnesses) error {
 	// Go ahead of the job's queued bulk calls. Writing twice does no harm.
 	ctx = limiter.WithReplay(limiter.WithPriority(ctx))
 
@@ -106,16 +125,16 @@ func (c *checkpoints) save(ctx context.Context, at seq, failed, witnesses []ref)
 	}
 	if c.unfinished && c.last.Token != "" { // a new marker would hide what that one missed
 		for _, db := range []database{c.target, c.source} {
-			if stored, err := c.readBelieved(ctx, db); err != nil || !stored.includes(c.last) {
-				return cmp.Or(err, fmt.Errorf("%s: %w", db.endpoint, errReplaced))
+			if err := c.verify(ctx, db); err != nil {
+				return err
 			}
 		}
 	}
 	c.unfinished = true
-	if err := c.saveTo(ctx, c.target, next, witnesses); err != nil {
+	if err := c.saveTo(ctx, c.target, next, w.written); err != nil {
 		return err
 	}
-	if err := c.saveTo(ctx, c.source, next, nil); err != nil {
+	if err := c.saveTo(ctx, c.source, next, w.read); err != nil {
 		return err
 	}
 	c.last, c.unfinished = next, false
@@ -127,7 +146,7 @@ func (c *checkpoints) save(ctx context.Context, at seq, failed, witnesses []ref)
 // database could be replaced just after the check, and be given a checkpoint for
 // documents that it lacks. It would then lack the marker too. A backup may have
 // the last checkpoint and lack later writes, which only their witnesses show.
-func (c *checkpoints) saveTo(ctx context.Context, db database, next checkpoint, witnesses []ref) error {
+func (c *checkpoints) saveTo(ctx context.Context, db database, next checkpoint, expected []ref) error {
 	marker := checkpoint{Rev: c.markerRevs[db.url], Token: next.Token, Earlier: next.Earlier}
 	if err := db.writeCheckpoint(ctx, c.marker, marker); err != nil {
 		return err
@@ -139,7 +158,7 @@ func (c *checkpoints) saveTo(ctx context.Context, db database, next checkpoint, 
 	if c.last.Token != "" && !stored.includes(c.last) {
 		return fmt.Errorf("%s: %w", db.endpoint, errReplaced)
 	}
-	for some := range slices.Chunk(witnesses, maxWitnesses) {
+	for some := range slices.Chunk(expected, maxWitnesses) {
 		if lost, err := db.hasLost(ctx, some); err != nil || lost {
 			return cmp.Or(err, fmt.Errorf("%s: %w", db.endpoint, errReplaced))
 		}

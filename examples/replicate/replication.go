@@ -47,7 +47,7 @@ type replication struct {
 	mu        sync.Mutex
 	progress  progress
 	failed    failures // of this run, and of earlier ones until they are tried again
-	witnesses []ref    // of the writes since the last checkpoint
+	witnesses witnesses
 }
 
 type progress struct {
@@ -113,7 +113,7 @@ func (r *replication) runAsJob(ctx context.Context, lim *limiter.Limiter) error 
 }
 
 func (r *replication) run(ctx context.Context) error {
-	r.finished, r.witnesses = new(resume.Tracker[seq]), nil
+	r.finished, r.witnesses = new(resume.Tracker[seq]), witnesses{}
 	r.setState(copying)
 	identity, err := r.connect(ctx)
 	if err != nil {
@@ -249,6 +249,9 @@ func (r *replication) feed(ctx context.Context, from checkpoint, tasks chan<- ta
 		}
 		r.hasRead = true
 		r.mu.Lock()
+		if r.checkpointEvery > 0 {
+			r.witnesses.read = append(r.witnesses.read, someOf(p.leaves)...)
+		}
 		r.progress.read += p.docs
 		r.progress.pending = max(p.pending, 0)
 		r.mu.Unlock()
@@ -287,25 +290,33 @@ func (r *replication) record(leaves []ref, b batch) {
 	}
 	maps.Copy(r.failed, b.failed)
 	if r.checkpointEvery > 0 {
-		r.witnesses = append(r.witnesses, b.witnesses...)
+		r.witnesses.written = append(r.witnesses.written, b.witnesses...)
 	}
 	r.progress.copied += b.copied
 	r.progress.failed = len(r.failed)
 }
 
 // checkpointUntil saves progress now and then. Under a tight limit it does so
-// less often, so that checkpoints take at most a tenth of the time.
+// less often, so that checkpoints take at most a tenth of the time. While there is
+// none to save, it looks once a minute for a target that has been restored.
 func (r *replication) checkpointUntil(ctx context.Context, copied <-chan struct{}, saved *checkpoints) error {
-	for pause := r.checkpointEvery; ; {
+	for pause, began := r.checkpointEvery, time.Now(); ; {
 		select {
 		case <-copied:
 			return nil
 		case <-time.After(pause):
 		}
 		if safe, ok := r.finished.Safe(); !ok || slices.Equal(safe, saved.last.Seq) {
+			if time.Since(began) < time.Minute {
+				continue
+			}
+			began = time.Now()
+			if err := saved.verify(ctx, r.target); err != nil {
+				return err
+			}
 			continue
 		}
-		began := time.Now()
+		began = time.Now()
 		if err := r.checkpoint(ctx, saved); err != nil {
 			return err
 		}
@@ -324,14 +335,14 @@ func (r *replication) checkpoint(ctx context.Context, saved *checkpoints) error 
 		safe, failed = saved.last.Seq, saved.last.Failed
 	}
 	r.mu.Lock()
-	witnesses := r.witnesses
+	w := r.witnesses
 	r.mu.Unlock()
-	if err := saved.save(ctx, safe, failed, witnesses); err != nil {
+	if err := saved.save(ctx, safe, failed, w); err != nil {
 		return err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.witnesses = r.witnesses[len(witnesses):]
+	r.witnesses = witnesses{r.witnesses.read[len(w.read):], r.witnesses.written[len(w.written):]}
 	return nil
 }
 

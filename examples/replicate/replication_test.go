@@ -145,9 +145,9 @@ func newBackup(t *testing.T) *fakecouch.Server {
 	return backup
 }
 
-// mirror sends a request for the target to its backup too.
-func mirror(backup http.Handler, r *http.Request) {
-	if r.URL.Host == "target.test" {
+// mirror sends a request for a host to its backup too.
+func mirror(host string, backup http.Handler, r *http.Request) {
+	if r.URL.Host == host {
 		body, _ := io.ReadAll(r.Body)
 		twin := r.Clone(r.Context())
 		r.Body, twin.Body = io.NopCloser(bytes.NewReader(body)), io.NopCloser(bytes.NewReader(body))
@@ -161,7 +161,7 @@ func TestATargetBackedUpAndRestoredBetweenTwoCheckpointsLosesNothing(t *testing.
 		var writes atomic.Int64
 		w.meddle = func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
 			if callName(r) != "_bulk_docs" || writes.Add(1) != 2 {
-				mirror(backup, r)
+				mirror("target.test", backup, r)
 			}
 			if r.URL.Host == "target.test" && writes.Load() > 2 {
 				next = backup
@@ -195,11 +195,47 @@ func TestALostWriteIsNoticedThoughItsFirstDocumentIsCopiedAgain(t *testing.T) {
 	})
 }
 
+func TestASourceRestoredBetweenTwoCheckpointsLosesNothing(t *testing.T) {
+	inWorld(t, 20, func(t *testing.T, w *world) {
+		backup := newBackup(t)
+		require.NoError(t, backup.Admin().Load("db", fakecouch.Sample(20)...))
+		var restored atomic.Bool
+		w.meddle = func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
+			if !restored.Load() {
+				mirror("source.test", backup, r)
+			} else if r.URL.Host == "source.test" {
+				next = backup
+			}
+			next.ServeHTTP(rw, r)
+		}
+		interrupt := background(t, func(ctx context.Context) outcome { return w.replicate(ctx, "-continuous", "-checkpoint=10s") })
+		time.Sleep(12 * time.Second)
+		require.NoError(t, w.source.Admin().Load("db", fakecouch.Sample(40)...))
+		time.Sleep(4 * time.Second)
+		restored.Store(true)
+		require.NoError(t, backup.Admin().Load("db", fakecouch.Sample(70)[len(fakecouch.Sample(40)):]...))
+		time.Sleep(time.Minute)
+		assert.Contains(t, interrupt().stderr, "restored")
+		assert.Subset(t, dump(t, w.target.Admin(), "db"), dump(t, backup.Admin(), "db"))
+	})
+}
+
+func TestAnIdleReplicationNoticesAReplacedTarget(t *testing.T) {
+	inWorld(t, 20, func(t *testing.T, w *world) {
+		interrupt := background(t, func(ctx context.Context) outcome { return w.replicate(ctx, "-continuous") })
+		time.Sleep(10 * time.Second)
+		recreate(t, w.target.Admin(), "db")
+		time.Sleep(2 * time.Minute)
+		w.requireEqual()
+		assert.Zero(t, interrupt().status)
+	})
+}
+
 func TestATargetRestoredFromBackupContinuesFromTheBackup(t *testing.T) {
 	inWorld(t, 50, func(t *testing.T, w *world) {
 		backup := newBackup(t)
 		w.meddle = func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
-			mirror(backup, r)
+			mirror("target.test", backup, r)
 			next.ServeHTTP(rw, r)
 		}
 		require.Zero(t, w.replicate(t.Context()).status)

@@ -70,10 +70,10 @@ func TestAQueueDoesNotFillWithCallsTooLateToBeAnswered(t *testing.T) {
 func TestANewHostDoesNotHoldCallsThatNeedMostOfTheirTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		rt := newLimiter(t, limiter.Config{}).Transport(backend(func(ctx context.Context) int {
-			_ = sim.Sleep(ctx, 4*time.Second)
+			_ = sim.Sleep(ctx, 800*ms)
 			return http.StatusOK
 		}))
-		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		var wg sync.WaitGroup
 		for i := range 200 {

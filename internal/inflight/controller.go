@@ -93,6 +93,9 @@ func (c *Controller) ReadyAt(now time.Duration) time.Duration {
 			return c.flight.began + c.epochLength()
 		}
 		if at := k.stirredAt + min(max(duration(3*float64(c.latency)), silence), 4*silence); now < at {
+			if k.pressedAt > now {
+				at = min(at, k.pressedAt)
+			}
 			return min(at, c.flight.began+c.epochLength())
 		}
 		k.window, k.stirredAt = 2*float64(c.flight.count), now

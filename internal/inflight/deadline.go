@@ -8,8 +8,12 @@ const pressedShare = 0.1
 // Hurry is told of a waiting call that has a deadline. If the call is pressed for time, a host that has
 // yet to answer gets a wider window, and a dip that has found no queue is kept shallow.
 func (c *Controller) Hurry(now, waited, left time.Duration) {
-	switch k := c.knee; {
-	case k == nil || k.queued || c.flight.count < k.allowed()+c.lent || seconds(waited) < pressedShare*seconds(waited+left):
+	k := c.knee
+	if k == nil || k.queued || c.flight.count < k.allowed()+c.lent {
+		return
+	}
+	switch k.pressedAt = now - waited + duration(pressedShare*seconds(waited+left)); {
+	case now < k.pressedAt:
 	case c.answers == 0:
 		k.window, k.stirredAt = 2*float64(c.flight.count), now
 	case k.phase == dipping:

@@ -68,6 +68,7 @@ type knee struct {
 	movedAt, sampledFrom time.Duration
 	answeredAt           time.Duration
 	stirredAt            time.Duration // of the last call or answer
+	pressedAt            time.Duration // when the first waiting call becomes pressed for time
 	firstUntil           time.Duration // calls that left by then are the first calls
 	firstCalls           int32
 

@@ -321,6 +321,22 @@ func TestQuotasForEachIdInAPathAreNotTakenForOne(t *testing.T) {
 	})
 }
 
+func TestAQuotaWhoseCounterSlipsNowAndThenIsStillBelieved(t *testing.T) {
+	trial.MedianInBubble(t, func(t *testing.T, run *trial.Run) {
+		server := &quotaServer{limit: 100, window: time.Minute, dialect: gitHubQuota}
+		server.resource = func(*http.Request) string {
+			if server.accepted == 280 || server.accepted == 2060 {
+				clear(server.used)
+			}
+			return "core"
+		}
+		newQuotaUser(t, server).hammer(t, 16, 30*time.Minute, func(worker int) (string, string) {
+			return "a", fmt.Sprintf("/repos/910%d/issues", worker)
+		})
+		assert.Zero(run, server.refused)
+	})
+}
+
 func TestACallThatIsAsleepWhenAQuotaRunsOutAsksIfItIsOfAnotherKind(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := &quotaServer{limit: 20, window: time.Hour, dialect: gitHubQuota}

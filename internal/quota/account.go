@@ -65,7 +65,9 @@ func (a *account) heard(now time.Duration, t *part.Traits, ticket Ticket, report
 	for _, p := range report.Policies {
 		g := a.gauge(now, n.State, e, ticket, p)
 		if g.source == e && ticket.number > 0 && t.InOtherFolder(&e.traits) && g.contradicts(now, p, a.overlap(ticket)) {
-			g.noteMixed()
+			g.noteMixed(now)
+		} else if now > g.mixed.until {
+			g.mixed = mixed{}
 		}
 		exempt = exempt || o.served() && ticket.asks && p.Remaining == 0 && g.cost > 0 && g.pausesLong(now, 0)
 		gauges, least = append(gauges, g), min(least, p.Remaining)

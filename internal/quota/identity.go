@@ -73,8 +73,11 @@ func (g *gauge) isDrawnOnBy(e *example) bool {
 }
 
 const (
-	// A quota is taken for several once its counts have not added up in mixedAfter windows.
+	// A quota is taken for several once its counts have not added up in mixedAfter windows, each
+	// within mixedApart windows of the last. It is believed again once they have added up for mixedFor.
 	mixedAfter = 2
+	mixedApart = 3
+	mixedFor   = 10 * time.Minute
 	// That is only for windows of up to maxMixedWindow. A longer one is too costly to overrun.
 	maxMixedWindow = time.Minute + rounding
 )
@@ -83,12 +86,17 @@ const (
 // channel's, brought counts that no one quota could give.
 type mixed struct {
 	windows int
-	latest  time.Duration // the start of its tally
+	latest  time.Duration // the start of the last one's tally
+	until   time.Duration // when they are forgotten
 }
 
-func (g *gauge) noteMixed() {
-	if m := &g.mixed; m.windows == 0 || m.latest != g.tally.since {
+func (g *gauge) noteMixed(now time.Duration) {
+	m := &g.mixed
+	if m.windows == 0 || m.latest != g.tally.since {
 		m.windows, m.latest = m.windows+1, g.tally.since
+	}
+	if m.until = now + mixedApart*g.refill.window; m.windows >= mixedAfter {
+		m.until = now + mixedFor
 	}
 }
 

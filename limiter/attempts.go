@@ -34,7 +34,7 @@ type adapter interface {
 
 // run makes the call's attempts. With a nil error, the caller gets the result of the last.
 func (a *attempts) run(s adapter) error {
-	a.ask.Refusals = &a.refusals
+	a.ask.Refusals, a.ask.MaxOutage = &a.refusals, a.retry.MaxOutage
 	if a.retry != (*attempt.Config)(&a.settings.Retry) {
 		if err := a.retry.Validate(); err != nil {
 			return ours(inField("WithRetry", err))

@@ -24,6 +24,9 @@ func (a *attempts) logChange(c *pace.Change) {
 	for _, label := range c.Found {
 		log.Info("part found", attributes(logbook.Subject{Host: s.Host, Scope: s.Scope, Part: label})...)
 	}
+	if c.Abandoned != "" {
+		log.Warn("part abandoned", attributes(logbook.Subject{Host: s.Host, Scope: s.Scope, Part: c.Abandoned})...)
+	}
 	if c.Paused > 0 {
 		log.Warn("host paused", attributes(s, "for", c.Paused)...)
 	}

@@ -12,7 +12,8 @@ import (
 
 // ErrOpen matches the error of a call that an open breaker turned away. That
 // error also matches the last failure, and has a method RetryAfter() time.Duration,
-// the time to the next probe.
+// the time to the next probe. A limiter also gives it to the calls of a tenant or route
+// whose endless refusals have kept a pool of workers from other calls.
 var ErrOpen error = errOpen
 
 var errOpen = circuit.ErrOpen

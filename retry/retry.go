@@ -43,6 +43,7 @@ type Config struct {
 	// and is now down. One that has never worked gets only the retry time.
 	// Zero means 15 minutes, or the retry time if MaxTime, MaxRetries or any field
 	// of the BreakerConfig is set. [Do] has no breaker, and ignores it.
+	// A limiter also waits at least this long for a tenant or route that refuses every call.
 	MaxOutage time.Duration
 	// MaxRefusals is how many times a refused call is sent again. Zero means for as
 	// long as it may wait. With NoRetries a limiter still slows down and pauses.

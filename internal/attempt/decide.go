@@ -66,7 +66,7 @@ type Evidence struct {
 	Cured          bool    // some refused call has lately been accepted in the end
 	OthersAlone    bool    // some call has lately been refused for its own sake
 
-	StarvedFor time.Duration // that its part has refused all calls, if those keep a pool of workers from healthy ones
+	StarvedFor time.Duration // how long its part has refused every call, if that may be keeping workers from healthy ones
 
 	Outage Outage // from the breaker
 }
@@ -81,7 +81,7 @@ type Effects struct {
 	Retry    bool          // the call is sent again,
 	Delay    time.Duration // after this long and any pause
 
-	Abandon      bool // the calls of its part wait for it no longer
+	Starves      bool // the call is handed back to free its worker
 	AwaitsOutage bool // the call has no retries left, and relies on the breaker, which must open, to space its attempts
 
 	History History // the call's, with this attempt
@@ -109,8 +109,9 @@ func Decide(now time.Duration, cfg *Config, o *Outcome, h History, ev Evidence) 
 			left := cmp.Or(cfg.MaxTime, defaultMaxTime) - (now - e.History.aloneSince)
 			e.Retry, e.Delay = left > 0, min(e.Delay, left)
 		}
-		e.Abandon = ev.StarvedFor > max(cfg.MaxOutage, refusalTimeout(o.Status))
-		e.Retry = e.Retry && !e.Abandon
+		if ev.StarvedFor > max(cfg.MaxOutage, refusalTimeout(o.Status)) {
+			e.Starves, e.Retry, e.Learn = true, false, false
+		}
 	case kind == Unavailable:
 		e.weighRefusal(now, ev)
 		e.Learn = e.Learn && (ev.HasWorked || ev.Untried) // otherwise it is a broken path

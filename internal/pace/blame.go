@@ -44,20 +44,20 @@ type trouble struct {
 	explicit      bool // some refusal was no bare 503
 	refusing      bool // nothing has been accepted since refusingSince
 	refusingSince time.Duration
-	abandoned     bool                // its calls no longer wait for it, since they starved others
 	curedUntil    time.Duration       // a refused call was accepted in the end
 	aloneUntil    time.Duration       // a call was refused for its own sake
 	accepted      [costClasses]uint64 // the serial of the latest success of at least each class
 
-	usedAt time.Duration // when a call of it last ended
-	noted  noted
-	share  fleet.Share // of its learned rate
+	usedAt     time.Duration // when a call of it last ended
+	starvation starvation
+	noted      noted
+	share      fleet.Share // of its learned rate
 
 	// Only a scope has these.
-	owner      owner
-	wide       pause // of all its parts
-	streak     streak
-	starvation starvation
+	owner  owner
+	wide   pause // of all its parts
+	streak streak
+	pool   workerPool
 }
 
 func costClass(cost int) int { return min(bits.Len(uint(cost/2)), 3*(costClasses-1)) / 3 }
@@ -163,6 +163,7 @@ func (h *Host) attribute(now time.Duration, p *Permit, o *attempt.Outcome, e *at
 		t.accept(now, p, traits)
 		own.worked = true
 		p.scope.trouble.streak.endAt(p.serial)
+		h.relieve(now, p, change)
 	case o.Kind.Refusal():
 		t.explicit = t.explicit || o.Kind == attempt.Refused
 		t.refuse(now, own, e.Alone && p.refusals.passedOver > 0)
@@ -182,8 +183,8 @@ func (h *Host) attribute(now time.Duration, p *Permit, o *attempt.Outcome, e *at
 	if e.Pause > 0 {
 		h.obey(now, p.scope, own, p.refusal(now, o), change)
 	}
-	if e.Abandon {
-		h.abandon(now, own)
+	if e.Starves {
+		p.scope.trouble.pool.free(now, own)
 	}
 }
 
@@ -212,7 +213,7 @@ func (t *trouble) noteResend(own *partState, r *Refusals) (lone bool) {
 }
 
 func (t *trouble) accept(now time.Duration, p *Permit, traits *part.Traits) {
-	t.refusing, t.abandoned, t.run, t.refusals = false, false, 0, 0
+	t.refusing, t.run, t.refusals, t.starvation = false, 0, 0, starvation{}
 	t.node.Record(traits, false)
 	for class := range costClass(p.cost) + 1 {
 		t.accepted[class] = max(t.accepted[class], p.serial)

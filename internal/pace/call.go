@@ -20,6 +20,9 @@ type Call struct {
 	// MaxUnread, if set, ends a wait for a slot once every slot is kept by a response
 	// body, and none has been read for this long.
 	MaxUnread time.Duration
+	// MaxOutage is for how long the call waits even for a part that starves others.
+	MaxOutage time.Duration
+
 	// Gate, if set, may send a queued call back, with ErrHeld.
 	Gate Gate
 	// Refusals is a tracked call's record, kept through all its attempts.

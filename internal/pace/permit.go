@@ -39,6 +39,7 @@ type Permit struct {
 type Change struct {
 	Scope, Part string
 	Found       []string      // the labels of new parts
+	Abandoned   string        // the label of a part that is waited for no longer
 	Paused      time.Duration // a pause of this length began
 	Rate        float64       // the learned rate, if it has moved
 	InFlight    int           // the learned limit on calls in flight, likewise

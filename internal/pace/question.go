@@ -28,10 +28,10 @@ func (s *streak) endAt(accepted uint64) {
 }
 
 func (p *Permit) refusal(now time.Duration, o *attempt.Outcome) *part.Refusal {
-	onTape := o.Status == attempt.StatusUnavailable // as servers also say of one file
+	unavailable := o.Status == attempt.StatusUnavailable // which servers also say of one file on tape
 	return &part.Refusal{
 		Traits: *p.host.traitsOf(p.subject), Status: o.Status, SentAt: p.since, At: now, Wait: min(o.Wait, MaxPause),
-		Resource: onTape || o.Kind == attempt.Failed || p.refusals.passedOver > 0,
+		Resource: unavailable || o.Kind == attempt.Failed || p.refusals.passedOver > 0,
 		Wrapped:  p.wrapped,
 	}
 }

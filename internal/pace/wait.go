@@ -124,7 +124,7 @@ func (h *Host) enqueue(w *waiter, timeout time.Duration) (err error) {
 	if h.waiting.Len() >= MaxWaiters {
 		return &FullError{"calls waiting for one host", MaxWaiters}
 	}
-	if err = h.turnAway(now, &w.Call); err != nil {
+	if err = turnAway(now, &w.Call); err != nil {
 		return err
 	}
 	w.since, w.deadline = now, now+timeout

@@ -11,12 +11,14 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
 
 	"github.com/hostpace/hostpace/internal/testing/trial"
 	"github.com/hostpace/hostpace/limiter"
@@ -576,6 +578,40 @@ func TestTheLearnedRateTakesOverFromHeadersThatMislead(t *testing.T) {
 			assert.Greater(run, server.accepted, 1200, "of 2,400; by its headers, %d", 120*size)
 			assert.Less(run, server.refused, server.accepted/10, size)
 			assert.Positive(t, user.Snapshot()[0].LearnedRate, size)
+		})
+	}
+}
+
+// These buckets state a reset of one second, whatever their rate.
+func TestHeadersThatMisstateABucketAreSoonGivenUp(t *testing.T) {
+	for name, c := range map[string]struct {
+		perSecond                     rate.Limit
+		burst, stated, users, workers int
+		leastUsed, mostRefused        float64
+	}{
+		"the limit is its rate":           {20, 3, 20, 1, 32, 0.9, 0.05},
+		"it holds one call":               {20, 1, 1, 1, 32, 0.8, 0.05},
+		"a token takes longer to be back": {0.5, 5, 5, 2, 4, 0.9, 0.25},
+	} {
+		t.Run(name, func(t *testing.T) {
+			trial.MedianInBubble(t, func(t *testing.T, run *trial.Run) {
+				length := time.Duration(max(60, 200/c.perSecond)) * time.Second
+				bucket := rate.NewLimiter(c.perSecond, c.burst)
+				var accepted, refused atomic.Int64
+				newQuotaUser(t, handler(func(*http.Request) (*http.Response, error) {
+					time.Sleep(9*ms + rand.N(2*ms))
+					defer time.Sleep(10 * ms)
+					status, count := http.StatusOK, &accepted
+					if !bucket.Allow() {
+						status, count = http.StatusTooManyRequests, &refused
+					}
+					count.Add(1)
+					return reply(status, "RateLimit-Limit", fmt.Sprint(c.stated), "RateLimit-Remaining", fmt.Sprint(int(bucket.Tokens())), "RateLimit-Reset", "1"), nil
+				})).hammer(t, c.workers, length, func(worker int) (string, string) { return fmt.Sprint(worker % c.users), "/docs/1" })
+				capacity := float64(c.perSecond) * length.Seconds()
+				assert.Greater(run, float64(accepted.Load())/capacity, c.leastUsed)
+				assert.Less(run, float64(refused.Load())/capacity, c.mostRefused)
+			})
 		})
 	}
 }

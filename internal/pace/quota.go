@@ -63,11 +63,14 @@ func (h *Host) recordQuota(now time.Duration, p *Permit, o *attempt.Outcome) {
 	if p.quota.book != h.quotas {
 		p.quotaTicket = quota.Ticket{}
 	}
-	traits := h.traitsOf(p.subject)
+	traits, misled := h.traitsOf(p.subject), p.quota.misleads()
 	changed := h.quotas.Done(now, traits, p.quotaTicket, o.Quota, quota.Outcome{
 		Status: o.Status, Refused: o.Kind == attempt.Refused, RetryAfter: min(o.Wait, MaxPause),
 		InFlight: int(p.part.inFlight), Reserve: h.caps.Reserve,
 	})
+	if !misled && p.quota.misleads() {
+		p.part.unlearn() // the quota has set the pace, so the calls so far measure nothing
+	}
 	if h.memo != nil {
 		h.noteQuota(now, traits, o.Quota, o.Status)
 	}

@@ -9,9 +9,6 @@ const (
 	resurvey = 15 * time.Second
 	// A quota of no more than tiny has too few units to measure a rate with.
 	tiny = 2
-	// After maxMisses within missMemory, a quota of a second or two is given up.
-	maxMisses  = 3
-	missMemory = 30 * time.Second
 )
 
 // A sample is a count that a gauge has come to believe.
@@ -36,6 +33,7 @@ func (s sample) reset() time.Duration { return s.at + s.wait }
 // window is wanted in full, it is surveyed: spent evenly, by a second before its reset.
 type refill struct {
 	reset
+	trust
 	rate rate
 
 	last sample
@@ -46,10 +44,8 @@ type refill struct {
 	surveyAt time.Duration // when the last began
 	surveyed bool          // and found no rate
 
-	spare  int64 // requests to leave unspent, while there is a rate
-	wary   bool  // a request that went before a far reset was refused, so no other will
-	misses int   // times since missAt that the rate has proved wrong
-	missAt time.Duration
+	spare int64 // requests to leave unspent, while there is a rate
+	wary  bool  // a request that went before a far reset was refused, so no other will
 }
 
 func (f *refill) observe(s sample) {
@@ -60,6 +56,9 @@ func (f *refill) observe(s sample) {
 	case s.refused && (f.untilFull || s.sentAt < f.due && f.rate.gap > 0):
 		f.overshot(s)
 	case s.refused && s.sentAt >= f.due:
+		if f.slack == time.Second { // rounding cannot explain it
+			f.miss(s.at)
+		}
 		f.tooSoon(s)
 	case s.refused:
 		f.surveyed, f.surveyTo = true, 0
@@ -67,8 +66,7 @@ func (f *refill) observe(s sample) {
 	case f.cameBackWhole(s):
 		f.turnOver(s)
 	case s.size <= tiny && f.surveyTo > 0 && f.window <= rounding:
-		f.surveyTo = 0
-		f.miss(s.at)
+		f.surveyTo, f.misses = 0, maxMisses // it is faster than it says, and too small to measure
 	default:
 		var guess time.Duration // the time since the last return says little, if most of it was a wait for the reset
 		if f.window > rounding || f.surveyTo > 0 {
@@ -81,7 +79,7 @@ func (f *refill) observe(s sample) {
 			f.rate.rises, f.rate.early = 2, 1 // a new window that begins nearly empty is a sliding one
 		}
 	}
-	if first || rose {
+	if f.weigh(s, rose && !first); first || rose {
 		f.mark, f.rise = s.supply+s.inFlight, s
 	}
 	f.mark = min(f.mark, s.supply+s.inFlight) // others may spend too
@@ -131,15 +129,7 @@ func (f *refill) turnOver(s sample) {
 	}
 }
 
-func (f *refill) miss(now time.Duration) {
-	if f.misses < maxMisses && now > f.missAt+missMemory {
-		f.misses, f.missAt = 0, now
-	}
-	f.misses++
-}
-
-// misleads reports whether the quota is best ignored: its rate cannot be measured, and
-// its resets are mostly rounding.
+// misleads reports whether the quota is best ignored.
 func (f *refill) misleads() bool { return f.misses >= maxMisses && f.window <= rounding }
 
 // readyAt returns when a request should go, given when the count and the reset say that it

@@ -5,6 +5,7 @@
 // The rest it learns, since servers mean different things by the same fields.
 //
 //   - How a quota comes back: whole at its reset, or bit by bit (refill.go).
+//   - Whether a short quota is any guide at all (trust.go).
 //   - Whose count a response shows. Each account has a tree of parts, as in package
 //     part, and a part splits when one of its requests shows another quota than the
 //     others (route.go). An empty quota is a long pause, so a request of a kind that is

@@ -278,6 +278,14 @@ func TestABucketThatFillsInUnderASecondIsKeptUpWith(t *testing.T) {
 	assert.Zero(t, refused)
 }
 
+func TestATinyQuotaThatReturnsEarlyIsGivenUpAtOnce(t *testing.T) {
+	accepted, _ := trial{
+		counters: []counter{bucket(true)(1, sec/20)}, round: roundedUp,
+		workers: 8, roundTrip: 10 * time.Millisecond, length: 60 * sec,
+	}.run(1)
+	assert.LessOrEqual(t, accepted, 3, "the trial ends when it is given up")
+}
+
 func TestASlidingCounterIsKeptUpWithFromTheMiddleOfAWindow(t *testing.T) {
 	accepted, refused := trial{
 		counters: []counter{slidingCounter(200, time.Hour)}, round: roundedUp,

@@ -228,9 +228,6 @@ func (k *knee) holdAfter(now time.Duration, s sample) {
 	// A new finding is checked soon, and then less and less often. A tick comes after half to all of its interval.
 	took := now - d.beganAt
 	d.interval = min(max(2*d.interval, 4*took), duration(2*d.cost/holdBudget), maxInterval)
-	if d.misses == 0 && k.window > d.before.level()-1 { // it holds next to nothing back, so it is hardly worth checking
-		d.interval = min(max(d.interval, duration(2*d.cost/routineBudget)), maxInterval)
-	}
 	if s.latency() > changed*k.lowest || !d.before.slowerThan(&s, suspect, 0) {
 		d.interval = min(d.interval, max(commonInterval, 2*took)) // other clients' queue may be in the base
 	}

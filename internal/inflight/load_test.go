@@ -90,11 +90,6 @@ func TestTheLimitIsLiftedWhenTheQueueIsGone(t *testing.T) {
 	assert.Zero(t, clients[0].Limit())
 }
 
-func TestAWindowThatHoldsNothingBackIsSeldomChecked(t *testing.T) {
-	l := sim.Load{Cores: []int{5}, Service: service(100 * ms), Sigma: 0.3, RTT: 20 * ms, Workers: 8}
-	assert.Greater(t, play(l, 1).Used, 99.0)
-}
-
 func TestRaisesAreRareWhereARefusalCostsAPause(t *testing.T) {
 	l := sim.Load{Cores: []int{5}, Service: service(100 * ms), Sigma: 0.1, RTT: ms, Shed: 429, RetryAfter: true, Workers: 64}
 	m, clients := start(l, 1)

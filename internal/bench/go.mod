@@ -23,6 +23,7 @@ require (
 	github.com/ulule/limiter/v3 v3.11.2
 	github.com/vulcand/oxy/v2 v2.1.0
 	golang.org/x/time v0.15.0
+	google.golang.org/grpc v1.79.3
 )
 
 require (
@@ -47,6 +48,7 @@ require (
 	golang.org/x/net v0.55.0 // indirect
 	golang.org/x/sys v0.45.0 // indirect
 	golang.org/x/text v0.37.0 // indirect
+	google.golang.org/genproto/googleapis/rpc v0.0.0-20260316180232-0b37fe3546d5 // indirect
 	google.golang.org/protobuf v1.36.11 // indirect
 	gopkg.in/yaml.v3 v3.0.1 // indirect
 )

@@ -57,7 +57,7 @@ func (f *refill) observe(s sample) {
 		f.overshot(s)
 	case s.refused && s.sentAt >= f.due:
 		if f.slack == time.Second { // rounding cannot explain it
-			f.miss(s.at)
+			f.refusedWhenDue(s)
 		}
 		f.tooSoon(s)
 	case s.refused:

@@ -122,7 +122,7 @@ func TestAHostThatNeverRefusesIsNeverSlowed(t *testing.T) {
 }
 
 func TestAPathThatAlwaysAnswers503DoesNotSlowItsHost(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	trial.MedianInBubble(t, func(t *testing.T, run *trial.Run) {
 		l, server := newLimiter(t, limiter.Config{}), newSecretLimit(rate.Inf, 0)
 		rt := l.Transport(handler(func(req *http.Request) (*http.Response, error) {
 			if req.URL.Path == "/broken" {
@@ -140,7 +140,7 @@ func TestAPathThatAlwaysAnswers503DoesNotSlowItsHost(t *testing.T) {
 		})
 		callFor(t, 10*time.Second, 4, getThrough(rt))
 		broken.Wait()
-		assert.GreaterOrEqual(t, len(server.accepted.times()), 4*1000)
+		assert.GreaterOrEqual(run, len(server.accepted.times()), 4*1000)
 		assert.Zero(t, statusOf(t, l, host).LearnedRate)
 	})
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
 
 	"github.com/hostpace/hostpace/internal/testing/sim"
 	"github.com/hostpace/hostpace/internal/testing/trial"
@@ -217,6 +218,27 @@ func TestSlotsThatSendRetryAfterAreFoundInOnePause(t *testing.T) {
 		result := sim.Run(t, slots, run.Seed, client(t, limiter.Config{}))
 		assert.Less(run, result.Waste(), 9.0)
 		assert.Zero(t, result.Early)
+	})
+}
+
+func TestARateIsNotTakenForSlotsBecauseItsFirstCallsHadToConnect(t *testing.T) {
+	trial.MedianInBubble(t, func(t *testing.T, run *trial.Run) {
+		bucket, clock, accepted := rate.NewLimiter(140, 8), newStopwatch(), newStopwatch()
+		rt := newLimiter(t, limiter.Config{}).Transport(handler(func(*http.Request) (*http.Response, error) {
+			ok, connecting := bucket.Allow(), clock.now() == 0
+			if time.Sleep(ms / 4); connecting {
+				time.Sleep(3 * ms)
+			}
+			if !ok {
+				return reply(http.StatusTooManyRequests, "Retry-After", "1"), nil
+			}
+			if accepted.lap(); connecting {
+				time.Sleep(3 * ms)
+			}
+			return reply(http.StatusOK), nil
+		}))
+		callFor(t, 20*time.Second, 10, getThrough(rt))
+		assert.Greater(run, len(accepted.times()), 20*140*76/100)
 	})
 }
 

@@ -108,6 +108,9 @@ func (c *Controller) Done(now time.Duration, call *Sample, o *attempt.Outcome) {
 // another limit has taken the place of the rate. No measure spans such a call.
 func (c *Controller) Suspend() { c.suspended = true }
 
+// Recovering reports whether the server has refused, and has yet to accept a later call.
+func (c *Controller) Recovering() bool { return c.learner != nil && c.learner.phase == recovering }
+
 // Rate returns the learned rate in cost per second, or 0 if there is none.
 func (c *Controller) Rate() float64 {
 	if c.learner == nil {

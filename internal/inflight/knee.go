@@ -1,6 +1,7 @@
 package inflight
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -58,12 +59,13 @@ type knee struct {
 	ramp        int32   // a lower window that rises with each answer, so that a dip ends in no burst
 	clear       float64 // a level at which the host has been steady, with no sign of a queue
 
-	lowest  float64 // base latency
-	base    sample  // from the latest dips, or else the first calls
-	current sample
-	last    sample  // what has been measured at this window, if anything
-	latest  float64 // the mean latency of the latest sample of any kind
-	skip    int32   // answers still to come from before the window moved
+	lowest   float64 // base latency
+	base     sample  // from the latest dips, or else the first calls
+	current  sample
+	last     sample  // what has been measured at this window, if anything
+	quickest float64 // latency
+	latest   float64 // the mean latency of the latest sample of any kind
+	skip     int32   // answers still to come from before the window moved
 
 	movedAt, sampledFrom time.Duration
 	answeredAt           time.Duration
@@ -108,6 +110,7 @@ func (k *knee) outwaited(took float64) bool {
 }
 
 func (k *knee) answered(now time.Duration, t Ticket, took float64, inFlight int32) {
+	k.quickest = min(cmp.Or(k.quickest, took), took)
 	if k.phase == open && float64(2*t.level) > k.window {
 		k.window += min(max(took/doubleTime, minGrowth), 1)
 	}

@@ -13,6 +13,9 @@ const (
 	tripShare       = 0.08
 	pausedTripShare = 0.3
 	firstTripShare  = 0.7
+	// A refusal that took over slowTrip times as long as the quickest answer had to connect, and shows nothing.
+	slowTrip = 3.0
+
 	// A limit is tried if it would carry slotGain times what the rate does.
 	slotGain = 1.05
 	// Two refusals must have come within sameShare of one level, with steadyRounds of answers between them.
@@ -33,6 +36,7 @@ type slots struct {
 	inCharge    bool    // such a limit has taken the place of a rate
 	floor       int32   // at which it would carry no more than the rate did
 	trip, pause float64 // of the refusal that led to it
+	connected   bool    // most of that trip went on connecting
 	timedOut    bool    // that refusal had waited in the server's queue
 
 	accepted    int32 // the calls in flight at the last refusal
@@ -53,9 +57,12 @@ func (s *slots) sent(now time.Duration, latency float64) {
 // included connecting. If it was not clearly the quicker, the next refusal gets the try.
 func (s *slots) answered(c *Controller) {
 	switch s.answers++; {
-	case c.answers > 1 || !s.inCharge:
+	case !s.inCharge:
+	case s.outrun(c):
+		s.tries, s.wait = 0, 0
+	case c.answers > 1:
 	case s.trip < firstTripShare*float64(c.latency):
-		s.trip = 0
+		s.connected = true
 	default:
 		s.tries, s.wait = 0, 0
 	}
@@ -67,7 +74,11 @@ func (s *slots) suit(c *Controller) bool {
 	if s.pause > 0 {
 		share = pausedTripShare
 	}
-	return c.answers == 0 || s.timedOut || s.trip < share*float64(c.latency)+2*float64(c.spread)
+	return c.answers == 0 || s.timedOut || !s.outrun(c) && (s.connected || s.trip < share*float64(c.latency)+2*float64(c.spread))
+}
+
+func (s *slots) outrun(c *Controller) bool {
+	return !s.timedOut && c.knee != nil && c.knee.quickest > 0 && s.trip > slowTrip*c.knee.quickest
 }
 
 // consider returns a limit to try after a refusal, or 0. Slots refuse at the same
@@ -89,7 +100,7 @@ func (s *slots) consider(f *fault, c *Controller) (limit int32) {
 	}
 	gain := float64(min(limit, s.accepted)) > slotGain*load
 	s.accepted, s.refusedAt, s.answers, s.trip, s.pause = limit, f.now, 0, f.took, f.pause
-	s.timedOut = c.knee.outwaited(f.took)
+	s.timedOut, s.connected = c.knee.outwaited(f.took), false
 	switch {
 	case !s.suit(c):
 		return 0

@@ -26,7 +26,8 @@ func (l *learnedRate) take(now time.Duration, cost int, p *Permit) {
 	if t := l.trouble; t != nil && t.share.Take(now, cost) && p != nil && l.learner.Rate() > 0 {
 		p.host.link.Announce(now)
 	}
-	if l.slots || (*partState)(l).pooled() {
+	// Slots may prove wrong at the next answer, so the learner is left to finish its recovery.
+	if l.slots && !l.learner.Recovering() || (*partState)(l).pooled() {
 		l.learner.Suspend()
 	} else if p == nil || p.sample.owed {
 		l.learner.Sent(now, cost, nil)
@@ -73,7 +74,7 @@ func (h *Host) teach(now time.Duration, permit *Permit, o *attempt.Outcome, e *a
 	s.owed = false
 	before := p.learner.Rate()
 	p.learner.Done(now, &s.Sample, o)
-	if rate := p.learner.Rate(); rate != before {
+	if rate := p.learner.Rate(); rate != before && !p.slots {
 		return rate
 	}
 	return 0
